@@ -1,0 +1,1 @@
+"""Each benchmark takes the options, and yields the rows of a table as dicts."""

@@ -1,0 +1,48 @@
+"""Timing, and generated data."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+
+def seconds(function: Callable[[], object], repeats: int = 5, warm: bool = True) -> float:
+    """The least time of some runs. Quick functions are run more often."""
+
+    def once() -> float:
+        start = time.perf_counter()
+        function()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    if warm:
+        once()
+    first = once()
+    return min([first, *(once() for _ in range(repeats * (10 if first < 0.01 else 1) - 1))])
+
+
+def show(time_taken: float) -> str:
+    return f"{time_taken:.3g} s" if time_taken >= 0.9995 else f"{time_taken * 1e3:.3g} ms"
+
+
+def beside(theirs: float, ours: float) -> str:
+    """A peer's time, and how many times ours it is."""
+    ratio = theirs / ours
+    return f"{show(theirs)} ({ratio:,.0f}x)" if ratio >= 100 else f"{show(theirs)} ({ratio:.1f}x)"
+
+
+def make_table(
+    n_rows: int, n_attributes: int, n_classes: int | None, noise: float = 0.1, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Normal attributes, and the noisy outputs of a small random network: the largest, or the first.
+
+    The network does not depend on `seed`, so that two seeds give training and test rows.
+    """
+    fixed, random = np.random.default_rng(12345), np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, n_attributes))
+    hidden = np.tanh(X @ fixed.normal(size=(n_attributes, 32)) * 2 / n_attributes**0.5)
+    outputs = hidden @ fixed.normal(size=(32, n_classes or 1)) / 32**0.5
+    outputs += noise * random.normal(size=outputs.shape)
+    return X, outputs.argmax(1) if n_classes else outputs[:, 0]

@@ -1,0 +1,172 @@
+"""The command line. Each command imports its work when it runs, so that --help is instant."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import torchbelief
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class Family(StrEnum):
+    ebrb = "ebrb"
+
+
+Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by 'fit'.")]
+Target = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
+FamilyOption = Annotated[Family, typer.Option("--model", help="The kind of rule base.")]
+TaskOption = Annotated[Task | None, typer.Option(help="By default it is guessed from the target.")]
+Drop = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PARAMETER=VALUE", help="An estimator parameter. Repeatable."),
+]
+Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark, if the file leaves it open.")
+]
+Output = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a CSV or .parquet file instead.")
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(torchbelief.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Fit readable belief rules to a table, predict with them, and explain each answer."""
+
+
+@app.command()
+def fit(
+    table: Table,
+    target: Target,
+    output: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    family: FamilyOption = Family.ebrb,
+    task: TaskOption = None,
+    drop: Drop = None,
+    settings: Settings = None,
+    device: Device = "cpu",
+    decimal: Decimal = None,
+) -> None:
+    """Fit a rule base and save it."""
+    from torchbelief.cli import training
+
+    _check_output(output, table)
+    problem = training.read_problem(table, target, task, drop or [], decimal)
+    training.fit(problem, training.make_model(family, problem, settings or [], device), output)
+
+
+@app.command()
+def predict(
+    model: Model,
+    table: Table,
+    output: Output = None,
+    device: Device = "cpu",
+    decimal: Decimal = None,
+) -> None:
+    """Print each row's prediction, ignorance and beliefs, as CSV."""
+    from torchbelief.cli import answers
+
+    _check_output(output, model, table)
+    answers.predict(*answers.open_both(model, table, device, decimal), output)
+
+
+@app.command()
+def evaluate(
+    table: Table,
+    target: Target,
+    family: FamilyOption = Family.ebrb,
+    task: TaskOption = None,
+    drop: Drop = None,
+    settings: Settings = None,
+    folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 5,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep rows that share it in one fold.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Test only on rows later than training.")
+    ] = None,
+    device: Device = "cpu",
+    decimal: Decimal = None,
+) -> None:
+    """Cross-validate a rule base, beside a random forest and a constant guess."""
+    from torchbelief.cli import evaluation, training
+
+    if group and time:
+        raise ValueError("give --group or --time, not both")
+    problem = training.read_problem(
+        table, target, task, drop or [], decimal, split_by=group or time
+    )
+    model = training.make_model(family, problem, settings or [], device)
+    evaluation.evaluate(problem, model, family, folds, by_time=time is not None)
+
+
+@app.command()
+def rules(
+    model: Model,
+    limit: Annotated[int | None, typer.Option(min=1, help="Show only the first rules.")] = None,
+    output: Output = None,
+) -> None:
+    """Print a model's rules."""
+    from torchbelief.cli import answers
+
+    _check_output(output, model)
+    answers.rules(answers.open_model(model, "cpu"), limit, output)
+
+
+@app.command()
+def explain(
+    model: Model,
+    table: Table,
+    row: Annotated[int, typer.Option(metavar="N", help="The row of data, counted from 0.")] = 0,
+    top: Annotated[int, typer.Option(min=1, help="The most rules to show.")] = 5,
+    device: Device = "cpu",
+    decimal: Decimal = None,
+) -> None:
+    """Show one row's answer and the rules behind it."""
+    from torchbelief.cli import answers
+
+    answers.explain(*answers.open_both(model, table, device, decimal), row, top)
+
+
+def _check_output(output: Path | None, *inputs: Path) -> None:
+    """Fail before the work, not after it."""
+    from torchbelief.files import check_destination
+
+    if output is not None:
+        check_destination(output)
+        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ValueError(f"--output would overwrite the input file {output}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="torchbelief")
+    except (ValueError, OSError) as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")

@@ -1,0 +1,86 @@
+"""The commands that use a saved model: `predict`, `rules` and `explain`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import torchbelief as tb
+from torchbelief.estimators.base import BeliefEstimator
+from torchbelief.tables.writing import write_csv, write_table
+
+_LEAST_BELIEF_SHOWN = 0.0005
+
+
+def open_model(path: Path, device: str) -> Any:
+    model = tb.load(path, device)
+    if not isinstance(model, BeliefEstimator):
+        raise ValueError(f"{path} holds a bare module; the commands need a saved estimator")
+    return model.set_params(verbose=True)
+
+
+def open_both(
+    model: Path, table: Path, device: str, decimal: str | None
+) -> tuple[Any, pd.DataFrame]:
+    estimator = open_model(model, device)
+    return estimator, tb.read_table(table, like=estimator.columns_, decimal=decimal)
+
+
+def predict(model: Any, table: pd.DataFrame, output: Path | None) -> None:
+    answers = model.predict_table(table)
+    if output is None:
+        write_csv(answers, sys.stdout)
+    else:
+        write_table(answers, output)
+
+
+def rules(model: Any, limit: int | None, output: Path | None) -> None:
+    listed = model.rules_[:limit]
+    if output is None:
+        sys.stdout.writelines(f"{rule}: {_plain(text)}\n" for rule, text in listed["text"].items())
+    else:
+        write_table(listed.reset_index(), output)
+
+
+def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
+    if not 0 <= row < len(table):
+        raise ValueError(f"there is no row {row}: the table has {len(table)} rows, counted from 0")
+    query = model.columns_.select(table).iloc[[row]]
+    answer = model.predict_table(query).astype(object).iloc[0]
+    cells = (f"{name} = {_show(cell.iloc[0])}" for name, cell in query.items())
+    print(_plain(f"row {row}: {', '.join(cells)}"))
+    print(_plain(f"prediction: {_show(answer['prediction'])}"))
+    if "lower" in answer:
+        print(f"bounds under ignorance: {_show(answer['lower'])} to {_show(answer['upper'])}")
+    else:
+        beliefs = answer.filter(regex="^belief_").sort_values(ascending=False)
+        shown = beliefs[beliefs >= _LEAST_BELIEF_SHOWN].items()
+        listed = ", ".join(f"{name.removeprefix('belief_')} {value:.3f}" for name, value in shown)
+        print(_plain(f"belief: {listed or 'none'}"))
+    print(f"ignorance: {answer['ignorance']:.3f}")
+    if answer.get("second_pass"):
+        print("no rule fired, so the nearest rules answered in a second pass")
+
+    behind = model.explain(query, top)
+    print(f"\nthese rules hold {behind['share'].sum():.1%} of the activation:")
+    for rule in behind.itertuples():
+        print(f"{rule.share:7.1%}  rule {rule.rule}: {_plain(rule.text)}")
+
+
+def _show(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.15g}"
+    return str(value)
+
+
+def _plain(text: str) -> str:
+    """Line breaks and terminal codes in a user's text are shown, not obeyed."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )

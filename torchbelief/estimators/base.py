@@ -1,0 +1,230 @@
+"""What every belief estimator does: take tables as they are, and answer in bounded batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from torchbelief.estimators.inputs import as_device, as_table, as_target, to_numpy
+from torchbelief.evidence import Belief, utility, utility_bounds
+from torchbelief.evidence.belief import shift_to_ignorance
+from torchbelief.tables import Columns
+
+_CELLS_PER_BATCH = {"cpu": 2**20, "cuda": 2**25}
+
+
+class BeliefEstimator(BaseEstimator):
+    """A subclass fits `columns_` and a `module_` that has `infer`, `n_grades` and `can_fire_nothing`."""
+
+    device: Any
+    verbose: bool
+    honest_ignorance: bool
+    columns_: Columns
+    module_: Any
+
+    def predict_belief(self, X: Any) -> Belief[Any]:
+        """Beliefs over the classes or grades, and the ignorance, which together sum to one.
+
+        With `honest_ignorance`, ignorance rises for missing cells, unseen categories and rows far
+        from the training data. The fields are tensors if X is one, and arrays otherwise.
+        """
+        names: list[str] = []
+
+        def fields(rows: Tensor) -> Sequence[Tensor]:
+            result = vars(self.module_(rows))
+            names[:] = [name for name, value in result.items() if value is not None]
+            return [result[name] for name in names]
+
+        values = self._answer(X, fields)
+        return Belief(**dict(zip(names, values, strict=True)))
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """`predict` and `predict_belief` in one pass, as the `predict` command prints them.
+
+        The columns are `prediction` and `ignorance`; then `belief_<class>` for each class, or the
+        bounds `lower` and `upper`; and `second_pass` for a model that may need one.
+        """
+
+        def columns(rows: Tensor) -> Sequence[Tensor]:
+            joint, rate = self.module_.infer(rows, rated=self.honest_ignorance)
+            result = joint if rate is None else shift_to_ignorance(joint, rate)
+            return self._decide(joint), result.ignorance, self._detail(result), result.second_pass
+
+        decision, ignorance, detail, second_pass = map(to_numpy, self._answer(X, columns))
+        table = pd.DataFrame(
+            detail,
+            columns=self._detail_names(),
+            index=X.index if isinstance(X, pd.DataFrame) else None,
+        )
+        table.insert(0, "prediction", self._label(decision))
+        table.insert(1, "ignorance", ignorance)
+        if self.module_.can_fire_nothing:
+            table["second_pass"] = second_pass
+        return table
+
+    def predict(self, X: Any) -> Any:
+        """The class of largest belief, or the expected value: the best guess, whatever the ignorance.
+
+        A tensor if X is one, unless the classes are not numbers.
+        """
+        return self._label(self._answer(X, lambda rows: [self._decide(self._joint(rows))])[0])
+
+    def _joint(self, rows: Tensor) -> Belief[Tensor]:
+        return self.module_.infer(rows, rated=False)[0]
+
+    def _decide(self, joint: Belief[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def _label(self, decision: Any) -> Any:
+        return decision
+
+    def _detail(self, result: Belief[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def _detail_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "module_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def _set_columns(self, columns: Columns, X: Any) -> None:
+        self.columns_ = columns
+        self.n_features_in_ = len(columns.names)
+        vars(self).pop("feature_names_in_", None)
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(columns.names, dtype=object)
+
+    def _selected(self, X: Any, least_rows: int = 1) -> Any:
+        """The fitted columns of X."""
+        table = self.columns_.select(as_table(X, least_rows))
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return table
+
+    def _prepare_module(self) -> torch.device:
+        """Apply the parameters that may change after `fit`, and return the module's device."""
+        check_is_fitted(self)
+        device = next(self.module_.parameters()).device
+        if self.device is not None and (wanted := as_device(self.device)) != device:
+            with torch.inference_mode(False):
+                self.module_.to(device := wanted)
+        return device
+
+    def _batches(
+        self, table: Any, device: torch.device, width: int
+    ) -> Iterator[tuple[slice, Tensor]]:
+        size = max(1, _CELLS_PER_BATCH[device.type] // (table.shape[1] + width))
+        starts: Any = range(0, max(len(table), 1), size)
+        if self.verbose:
+            starts = tqdm(starts, desc="predicting", unit="row", unit_scale=size, delay=1)
+        for start in starts:
+            span = slice(start, start + size)
+            part = table if size >= len(table) else getattr(table, "iloc", table)[span]
+            if isinstance(part, Tensor) and self.columns_.all_numeric:
+                yield span, part.to(device)
+            else:
+                yield span, torch.from_numpy(self.columns_.encode(to_numpy(part), start)).to(device)
+
+    @torch.no_grad()
+    def _answer(
+        self, X: Any, function: Callable[[Tensor], Sequence[Tensor]], width: int = 0
+    ) -> list[Any]:
+        """The outputs of `function` over all batches: tensors beside X if it is one, or arrays.
+
+        `width` is the number of cells that `function` needs per row, beyond its beliefs.
+        """
+        device = self._prepare_module()
+        table = self._selected(X, least_rows=0)
+        home = table.device if isinstance(table, Tensor) else torch.device("cpu")
+        outputs: list[Tensor] = []
+        for span, rows in self._batches(table, device, width + self.module_.n_grades):
+            parts = function(rows)
+            if len(rows) == len(table):
+                outputs = [part.to(home) for part in parts]
+                break
+            outputs = outputs or [p.new_empty(len(table), *p.shape[1:], device=home) for p in parts]
+            for output, part in zip(outputs, parts, strict=True):
+                output[span] = part
+        return outputs if isinstance(table, Tensor) else [output.numpy() for output in outputs]
+
+
+class BeliefClassifier(ClassifierMixin, BeliefEstimator):
+    classes_: np.ndarray
+    class_prior_: np.ndarray
+
+    def predict_proba(self, X: Any) -> Any:
+        """The beliefs' proportions, which sum to one. `predict_belief` says how far to trust them."""
+        return self._answer(X, lambda rows: [self._probabilities(self._joint(rows))])[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Mean accuracy."""
+        truth = as_target(y, len(X := as_table(X)), type(self).__name__).to_numpy()
+        hits = to_numpy(self.predict(X)) == truth
+        return float(np.average(hits, weights=to_numpy(sample_weight)))
+
+    def _probabilities(self, joint: Belief[Tensor]) -> Tensor:
+        if not self.module_.can_fire_nothing:
+            return joint.belief
+        return joint.belief + joint.ignorance[:, None] * joint.belief.new_tensor(self.class_prior_)
+
+    def _decide(self, joint: Belief[Tensor]) -> Tensor:
+        return self._probabilities(joint).argmax(1)
+
+    def _label(self, decision: Any) -> Any:
+        if isinstance(decision, Tensor) and self.classes_.dtype.kind in "iufb":
+            return torch.tensor(self.classes_, device=decision.device)[decision]
+        return self.classes_[to_numpy(decision)]
+
+    def _detail(self, result: Belief[Tensor]) -> Tensor:
+        return result.belief
+
+    def _detail_names(self) -> list[str]:
+        return [f"belief_{label}" for label in self.classes_]
+
+
+class BeliefRegressor(RegressorMixin, BeliefEstimator):
+    """Values come back in float64, since the target's offset may exceed float32's precision."""
+
+    @property
+    def grades_(self) -> np.ndarray:
+        """The target values that the beliefs are about."""
+        check_is_fitted(self)
+        return to_numpy(self.module_.utilities).copy()
+
+    def predict_bounds(self, X: Any) -> tuple[Any, Any]:
+        """The expected value with all the ignorance on the lowest grade, and on the highest."""
+        lower, upper = self._answer(X, lambda rows: self._detail(self.module_(rows)).unbind(1))
+        return lower, upper
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        weights = to_numpy(sample_weight)
+        return float(r2_score(to_numpy(y), to_numpy(self.predict(X)), sample_weight=weights))
+
+    def _decide(self, joint: Belief[Tensor]) -> Tensor:
+        return utility(joint.map(Tensor.double), self.module_.utilities)
+
+    def _detail(self, result: Belief[Tensor]) -> Tensor:
+        return torch.stack(utility_bounds(result.map(Tensor.double), self.module_.utilities), 1)
+
+    def _detail_names(self) -> list[str]:
+        return ["lower", "upper"]

@@ -1,0 +1,488 @@
+"""Estimators with one belief rule per training row."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from torchbelief.estimators import inputs
+from torchbelief.estimators.base import BeliefClassifier, BeliefEstimator, BeliefRegressor
+from torchbelief.estimators.inputs import to_numpy
+from torchbelief.estimators.labels import class_weights, distinct_labels, label_numbers
+from torchbelief.estimators.references import grid_for, per_column, references_for
+from torchbelief.estimators.rule_text import format_numbers, premises
+from torchbelief.rules import EBRB
+from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
+from torchbelief.rules.inconsistency import liu_weights
+from torchbelief.rules.leave_one_out import merge_copies
+from torchbelief.tables import Columns
+
+
+class _Outcome(NamedTuple):
+    """What a task makes of its targets."""
+
+    arguments: dict[str, Any]  # for the module
+    weights: Any  # a factor on each rule's weight
+    fitted: dict[str, Any]  # attributes of the estimator
+
+
+class _EBRBEstimator(BeliefEstimator):
+    module_: EBRB
+    sample_weight_: np.ndarray
+    training_rows_: np.ndarray
+    n_samples_seen_: int
+    n_rules_tuned_: int
+
+    matching: str
+    sigma: Any
+    references: Any
+    spacing: str
+    learn_weights: bool
+    attribute_weights: Any
+    rule_weights: str
+    activation: str
+    min_activation: float
+    second_pass: Any
+    second_sigma: float
+    backend: str
+    skip_tolerance: float
+    dtype: Any
+    random_state: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make a rule of each row, and learn how to match them.
+
+        Sample weights that are all whole numbers count as repeated rows. Others scale the rules'
+        weights. A row of weight zero makes no rule.
+        """
+        return self._add_rules(X, y, sample_weight, extend=False, classes=None)
+
+    @property
+    def sigma_(self) -> float:
+        check_is_fitted(self)
+        return self.module_.sigma.item()
+
+    @property
+    def attribute_weights_(self) -> np.ndarray:
+        """One per column; the largest is 1."""
+        check_is_fitted(self)
+        return to_numpy(self.module_.attribute_weights)
+
+    @property
+    def references_(self) -> dict[str, list[float]]:
+        """The reference values of each numeric column."""
+        check_is_fitted(self)
+        grids = zip(self.columns_.names, self.module_.attributes.to_lists(), strict=True)
+        return {name: grid for name, grid in grids if grid is not None}
+
+    @property
+    def second_pass_(self) -> int | None:
+        """How many rules answer a row that fires none."""
+        check_is_fitted(self)
+        return self.module_.second_pass
+
+    @property
+    def rules_(self) -> pd.DataFrame:
+        """A row per rule: `text`, `n_conditions`, `conclusion`, `weight` and `training_row`.
+
+        It is written out at each access, so keep it in a variable.
+        """
+        check_is_fitted(self)
+        return self._describe(np.arange(len(self.module_.rows)))
+
+    def explain(self, X: Any, top: int | None = 5) -> pd.DataFrame:
+        """The rules behind each answer, strongest first.
+
+        Parameters
+        ----------
+        top : int or None
+            The most rules to list per row. None lists all that fire.
+
+        Returns
+        -------
+        DataFrame
+            `row` is the position in X, `rule` the index in `rules_`, `share` the rule's part of
+            the row's total activation, and `text` the rule.
+        """
+        check_is_fitted(self)
+        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+            raise ValueError(f"top must be a positive whole number or None; found {top!r}")
+        k = min(int(top or len(self.module_.rows)), len(self.module_.rows))
+        found = self._answer(X, lambda rows: self.module_.strongest_rules(rows, k), width=k)
+        shares, rules = map(to_numpy, found)
+        row, rank = shares.nonzero()
+        distinct, which = np.unique(rules[row, rank], return_inverse=True)
+        texts = self._describe(distinct)["text"].array.take(which)
+        return pd.DataFrame(
+            {"row": row, "rule": rules[row, rank], "share": shares[row, rank], "text": texts}
+        )
+
+    def activation_rate(self, X: Any) -> float:
+        """The share of the rules that fire in the first pass, averaged over the rows."""
+        (rates,) = self._answer(
+            inputs.as_table(X), lambda rows: [self.module_.activation_rate(rows)]
+        )
+        return float(rates.mean())
+
+    def _outcome(
+        self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
+    ) -> _Outcome:
+        """The `kept` rows of `target` make new rules. `weights` covers the old rules too."""
+        raise NotImplementedError
+
+    def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
+        """Values and texts."""
+        raise NotImplementedError
+
+    def _prepare_module(self) -> torch.device:
+        device = super()._prepare_module()
+        for name in "backend", "skip_tolerance", "honest_ignorance":
+            if getattr(self.module_, name) != getattr(self, name):
+                setattr(self.module_, name, getattr(self, name))
+        return device
+
+    @torch.inference_mode(False)
+    def _add_rules(self, X: Any, y: Any, sample_weight: Any, extend: bool, classes: Any) -> Self:
+        """Fit, or extend the fitted rules. The estimator changes only once nothing can fail."""
+        table = self._selected(X) if extend else inputs.as_table(X)
+        if extend:
+            device = self._prepare_module()
+        else:
+            home = table.device if isinstance(table, Tensor) else "cpu"
+            device = inputs.as_device(home if self.device is None else self.device)
+        target = inputs.as_target(y, len(table), type(self).__name__)
+        weights = inputs.as_sample_weight(sample_weight, len(table))
+        table, kept = to_numpy(table), np.flatnonzero(weights)
+        columns = self.columns_.extended(table) if extend else Columns.of(table)
+        rows, weights, training_rows = columns.encode(table)[kept], weights[kept], kept
+        if extend:
+            rows = np.concatenate([to_numpy(self.module_.rows), rows])
+            weights = np.concatenate([self.sample_weight_, weights])
+            training_rows = np.concatenate([self.training_rows_, kept + self.n_samples_seen_])
+        outcome = self._outcome(target, kept, weights, extend, classes)
+
+        # Learning again only as the rules double keeps a stream of batches from paying for it often.
+        tune = not extend or len(rows) > 2 * self.n_rules_tuned_
+        module = self._build(columns, rows, weights, outcome, device, tune)
+
+        if extend:
+            self.columns_ = columns
+        else:
+            self._set_columns(columns, table)
+        self.n_samples_seen_ = len(table) + (self.n_samples_seen_ if extend else 0)
+        self.n_rules_tuned_ = len(rows) if tune else self.n_rules_tuned_
+        self.module_, self.sample_weight_, self.training_rows_ = module, weights, training_rows
+        vars(self).update(outcome.fitted)
+        return self
+
+    def _build(
+        self,
+        columns: Columns,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        outcome: _Outcome,
+        device: torch.device,
+        tune: bool,
+    ) -> EBRB:
+        if self.rule_weights not in ("uniform", "liu"):
+            raise ValueError(
+                f"rule_weights must be 'uniform' or 'liu'; found {self.rule_weights!r}"
+            )
+        counts, rule_weights = _split_weights(weights)
+        rule_weights = rule_weights * outcome.weights
+        n_references, spacing = (
+            (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
+        )
+        spacing = spacing if self.spacing == "auto" else self.spacing
+        module = EBRB(
+            torch.from_numpy(rows).to(device),
+            references=references_for(
+                self.references, n_references, spacing, columns, rows, counts
+            ),
+            matching=self.matching,
+            rule_weights=rule_weights / (rule_weights.max() or 1),
+            counts=counts,
+            activation=self.activation,
+            min_activation=self.min_activation,
+            second_sigma=self.second_sigma,
+            honest_ignorance=self.honest_ignorance,
+            usual_distance=1.0,
+            backend=self.backend,
+            skip_tolerance=self.skip_tolerance,
+            dtype=inputs.as_dtype(self.dtype),
+            **outcome.arguments,
+            **(self._starting_values(columns) if tune else self._tuned_values()),
+        )
+        with torch.no_grad():
+            if self.rule_weights == "liu":
+                module.log_rule_weights += liu_weights(module, self.verbose).log()
+            distinct = merge_copies(module)
+            if tune:
+                self._tune(distinct)
+            distinct.calibrate()
+            module.log_sigma.copy_(distinct.log_sigma)
+            module.log_attribute_weights.copy_(distinct.log_attribute_weights)
+        module.second_pass, module.usual_distance = distinct.second_pass, distinct.usual_distance
+        return module
+
+    def _starting_values(self, columns: Columns) -> dict[str, Any]:
+        values = {}
+        if self.sigma != "auto":
+            values["sigma"] = self.sigma
+        if self.second_pass != "auto":
+            values["second_pass"] = self.second_pass
+        if self.attribute_weights is not None:
+            values["attribute_weights"] = per_column(
+                self.attribute_weights, columns, 1.0, "attribute_weights"
+            )
+        return values
+
+    def _tuned_values(self) -> dict[str, Any]:
+        return {
+            "sigma": self.sigma_,
+            "second_pass": self.second_pass_,
+            "attribute_weights": self.attribute_weights_,
+        }
+
+    def _tune(self, module: EBRB) -> None:
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        generator = torch.Generator().manual_seed(int(seed))
+        learn_matching(
+            module,
+            sigma=self.sigma == "auto",
+            weights=self.learn_weights,
+            generator=generator,
+            verbose=self.verbose,
+        )
+        if self.second_pass == "auto" and module.can_fire_nothing:
+            module.second_pass = choose_second_pass(module, generator)
+
+    def _describe(self, rules: np.ndarray) -> pd.DataFrame:
+        module = self.module_
+        index = torch.from_numpy(rules).to(module.rows.device)
+        conditions, n_conditions = premises(
+            to_numpy(module.rows[index]),
+            self.columns_,
+            module.attributes.to_lists(),
+            self.attribute_weights_,
+        )
+        values, conclusions = self._conclusions(to_numpy(module.targets[index]))
+        texts = [f"IF {a} THEN {b}" for a, b in zip(conditions, conclusions, strict=True)]
+        return pd.DataFrame(
+            {
+                "text": pd.array(texts, dtype="str"),
+                "n_conditions": n_conditions,
+                "conclusion": values,
+                "weight": to_numpy(module.rule_weights[index] * module.counts[index]),
+                "training_row": self.training_rows_[rules],
+            },
+            index=pd.Index(rules, name="rule"),
+        )
+
+
+def _split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sample weights as numbers of copies and as rule weights; one of the two is all ones."""
+    ones = np.ones_like(sample_weight)
+    repeats = (sample_weight % 1 == 0).all() and sample_weight.max() <= 1e9
+    return (sample_weight, ones) if repeats else (ones, sample_weight)
+
+
+class EBRBClassifier(_EBRBEstimator, BeliefClassifier):
+    """An extended belief rule base: each training row is a rule, and ER joins those that match.
+
+    Parameters
+    ----------
+    matching : {"cumulative", "gaussian", "clipped", "reciprocal", "scaled"}
+        How distance becomes a matching degree; see `torchbelief.rules.matching_degrees`.
+    sigma : float or "auto"
+        The width of cumulative and Gaussian matching, in steps between reference values.
+        "auto" learns it on leave-one-out error.
+    references : int, dict, list or "auto"
+        How many reference values each numeric column has; or for each column, by name or in order,
+        a number or the values. "auto" is 11 under cumulative matching, and otherwise 5.
+    spacing : {"auto", "adaptive", "quantile", "uniform"}
+        Where references go. "adaptive" is quantiles, drawn a quarter of the way to even steps.
+        "auto" is that under cumulative matching, and otherwise "uniform".
+    learn_weights : bool
+        Learn the attribute weights on leave-one-out error.
+    attribute_weights : dict or list, optional
+        The weights, or with `learn_weights` their starting point. Zero leaves a column out.
+    rule_weights : {"uniform", "liu"}
+        Liu's weights discount inconsistent rules, in time quadratic in the number of rows.
+    activation : {"static", "dynamic"}
+        "dynamic" sharpens each row's matching until its active rules agree most.
+    min_activation : float
+        A rule fires if its weight times its matching degree is above this.
+    second_pass : int, "auto" or None
+        How many rules answer a row that fires none. "auto" chooses by leave-one-out error.
+        With None such a row has ignorance 1.
+    second_sigma : float
+        The width of the second pass's Gaussian matching.
+    honest_ignorance : bool
+        Discount `predict_belief` for missing cells, unseen categories and strange rows.
+    class_weight : dict, "balanced" or None
+        Scales the weights of each class's rules.
+    backend : {"auto", "fused", "torch"}
+        "auto" takes the fused kernel wherever it can run. "fused" runs it or raises.
+    skip_tolerance : float
+        The CPU kernel may skip rules that provably hold less than this share of the activation.
+    device : str or torch.device, optional
+        By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
+    dtype : {"float32", "float64"}
+    random_state : int, RandomState or None
+        Seeds the samples that learning draws from larger tables.
+    verbose : bool
+        Show progress bars for long work.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (N,)
+    rules_ : DataFrame
+    module_ : torchbelief.rules.EBRB
+    sigma_, attribute_weights_, references_, second_pass_
+        As given or learned.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"depth": [1.0, 1.2, 4.0, 4.4], "soil": ["sand", "sand", "clay", "clay"]})
+    >>> model = EBRBClassifier().fit(X, ["dry", "dry", "wet", "wet"])
+    >>> model.predict(pd.DataFrame({"depth": [4.1], "soil": ["clay"]}))
+    array(['wet'], dtype=object)
+    """
+
+    class_weight: Any
+
+    def __init__(
+        self,
+        matching: str = "cumulative",
+        *,
+        sigma: float | str = "auto",
+        references: Any = "auto",
+        spacing: str = "auto",
+        learn_weights: bool = True,
+        attribute_weights: Any = None,
+        rule_weights: str = "uniform",
+        activation: str = "static",
+        min_activation: float = 0.0,
+        second_pass: int | str | None = "auto",
+        second_sigma: float = 1.0,
+        honest_ignorance: bool = True,
+        class_weight: Any = None,
+        backend: str = "auto",
+        skip_tolerance: float = 1e-6,
+        device: Any = None,
+        dtype: Any = "float32",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a rule for each row. New classes and categories may appear at any time.
+
+        References follow all the rows seen. Sigma and the attribute weights are learned again
+        whenever the rules have more than doubled since they last were.
+        """
+        extend = self.__sklearn_is_fitted__()
+        return self._add_rules(X, y, sample_weight, extend, [] if classes is None else classes)
+
+    def _outcome(
+        self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
+    ) -> _Outcome:
+        declared = [] if classes is None else to_numpy(classes)
+        labels = distinct_labels(target, declared, self.classes_ if extend else [])
+        if classes is None and len(labels) < 2:
+            raise ValueError(
+                f"{target.name} has only one class, {labels.tolist()[0]!r}; a classifier needs two"
+            )
+        targets = label_numbers(target, labels)[kept]
+        if extend:
+            earlier = label_numbers(self.classes_, labels)[to_numpy(self.module_.targets.long())]
+            targets = np.concatenate([earlier, targets])
+        totals = np.bincount(targets.astype(int), weights, len(labels))
+        factors = class_weights(self.class_weight, labels, totals)
+        return _Outcome(
+            {"targets": targets, "n_classes": len(labels)},
+            factors[targets.astype(int)],
+            {"classes_": labels, "class_prior_": factors * totals / (factors @ totals)},
+        )
+
+    def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
+        labels = self.classes_[targets.astype(int)]
+        return labels, [str(label) for label in labels]
+
+
+class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
+    """An extended belief rule base whose rules hold beliefs over grades of a numeric target.
+
+    Parameters
+    ----------
+    grades : int or list of float
+        How many even steps span the target's range, or the grades themselves.
+    matching, sigma, references, ...
+        As in `EBRBClassifier`.
+
+    Attributes
+    ----------
+    grades_ : ndarray of shape (N,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.linspace(0, 3, 200)[:, None]
+    >>> EBRBRegressor().fit(x, x[:, 0] ** 2).predict([[2.0]]).round(1)
+    array([4.])
+    """
+
+    grades: Any
+
+    def __init__(
+        self,
+        matching: str = "cumulative",
+        *,
+        sigma: float | str = "auto",
+        references: Any = "auto",
+        spacing: str = "auto",
+        grades: Any = 5,
+        learn_weights: bool = True,
+        attribute_weights: Any = None,
+        rule_weights: str = "uniform",
+        activation: str = "static",
+        min_activation: float = 0.0,
+        second_pass: int | str | None = "auto",
+        second_sigma: float = 1.0,
+        honest_ignorance: bool = True,
+        backend: str = "auto",
+        skip_tolerance: float = 1e-6,
+        device: Any = None,
+        dtype: Any = "float32",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a rule for each row, as `EBRBClassifier.partial_fit` does. Grades follow the targets."""
+        return self._add_rules(X, y, sample_weight, self.__sklearn_is_fitted__(), None)
+
+    def _outcome(
+        self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
+    ) -> _Outcome:
+        targets = inputs.finite_numbers(target)[kept]
+        if extend:
+            targets = np.concatenate([to_numpy(self.module_.targets), targets])
+        grades = grid_for(self.grades, targets, weights, "uniform", "grades")
+        if len(grades) == 1:  # a constant target
+            grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
+        return _Outcome({"targets": targets, "utilities": grades}, 1.0, {})
+
+    def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
+        grades = self.grades_
+        targets = targets.clip(grades[0], grades[-1])
+        return targets, [f"about {text}" for text in format_numbers(targets, grades.tolist())]

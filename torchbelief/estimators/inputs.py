@@ -1,0 +1,113 @@
+"""Checking and converting what users pass to an estimator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils import check_array, column_or_1d
+from torch import Tensor
+
+from torchbelief.tables.columns import to_numbers
+
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+
+
+def as_table(X: Any, least_rows: int = 1) -> Any:
+    """A DataFrame, a 2-D array or a 2-D tensor."""
+    if hasattr(X, "to_pandas"):  # Arrow and Polars
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame) or (
+        isinstance(X, Tensor) and X.ndim == 2 and not X.is_complex()
+    ):
+        if len(X) < least_rows or X.shape[1] == 0:
+            raise ValueError(f"X has no {'rows' if len(X) < least_rows else 'columns'}")
+        return X
+    if isinstance(X, list | tuple):
+        X = np.array(X, dtype=object)  # or one text cell would turn every number into text
+    return check_array(
+        to_numpy(X), dtype=None, ensure_all_finite=False, ensure_min_samples=least_rows
+    )
+
+
+def to_numpy(values: Any) -> Any:
+    """A tensor as an array; anything else as it is."""
+    if not isinstance(values, Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
+def as_target(y: Any, n_rows: int, owner: str) -> pd.Series:
+    """One target per row, none missing. The result's name describes it in messages."""
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None")
+    name = getattr(y, "name", None) if isinstance(y, pd.Series) else None
+    if isinstance(y, pd.Series):
+        values = y.to_numpy()
+    elif isinstance(y, list) and any(isinstance(label, str) for label in y):
+        values = pd.Series(y, dtype=object).to_numpy()
+    else:
+        values = column_or_1d(to_numpy(y), warn=True)
+    described = "the target y" if name is None else f"the target {name!r}"
+    target = pd.Series(values, dtype=object if values.dtype.kind in "OUS" else None, name=described)
+    if len(target) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {described} has {len(target)}")
+    if (missing := target.isna().to_numpy()).any():
+        raise ValueError(
+            f"{described} is missing (NaN) in row {missing.argmax()}, and in {missing.sum()} "
+            "in all; drop those rows"
+        )
+    if values.dtype.kind == "f":
+        finite_numbers(target)
+    return target
+
+
+def finite_numbers(target: pd.Series) -> np.ndarray:
+    values = to_numbers(target, str(target.name))
+    if (infinite := ~(np.abs(values) < 1e300)).any():
+        raise ValueError(
+            f"{target.name} holds infinity or too large a value in row {infinite.argmax()}"
+        )
+    return values
+
+
+def as_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.array(np.asarray(to_numpy(sample_weight)), dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, expected ({n_rows},)")
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ValueError(
+            "sample_weight must be finite and not negative; "
+            f"row {wrong.argmax()} has {weights[wrong.argmax()]}"
+        )
+    if not weights.any():
+        raise ValueError("every sample_weight is zero; at least one must be a non-zero number")
+    return weights
+
+
+def as_dtype(dtype: Any) -> torch.dtype:
+    """From a torch or NumPy dtype, or its name."""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise ValueError(f"dtype must be float32 or float64; found {dtype!r}")
+    return _DTYPES[name]
+
+
+def as_device(device: Any) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ValueError("device must be 'cpu', 'cuda' or 'cuda:N'")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device {device} is not available: torch finds no such CUDA device")
+    return torch.device(
+        "cuda", torch.cuda.current_device() if device.index is None else device.index
+    )

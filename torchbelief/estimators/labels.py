@@ -1,0 +1,60 @@
+"""Class labels of any type, and their weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchbelief.tables.columns import listing
+
+MAX_CLASSES = 10_000
+
+
+def distinct_labels(*groups: Any) -> np.ndarray:
+    """The labels of all groups, sorted, in the narrowest array that keeps their types."""
+    found = dict.fromkeys(label for group in groups for label in pd.Series(group).drop_duplicates())
+    if len(found) > MAX_CLASSES:
+        raise ValueError(
+            f"the target has {len(found):,} classes, over the limit of {MAX_CLASSES:,}; "
+            "for numbers, use a regressor"
+        )
+    if any(isinstance(label, float) and not label.is_integer() for label in found):
+        raise ValueError(
+            "Unknown label type: continuous. For measurements use a regressor; "
+            "if these numbers are classes, turn them into text"
+        )
+    try:
+        ordered = sorted(found)
+    except TypeError:
+        ordered = sorted(found, key=lambda label: (type(label).__name__, str(label)))
+    labels = pd.Series(ordered, dtype=object)
+    typed = labels.infer_objects()
+    return (typed if typed.dtype.kind in "iufb" else labels).to_numpy(copy=True)
+
+
+def label_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
+    cells, distinct = pd.factorize(pd.Series(labels))
+    number = {label: index for index, label in enumerate(pd.Series(classes))}
+    return np.array([number[label] for label in distinct], dtype=np.float64)[cells]
+
+
+def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Each class's weight, given the total sample weight of its rows."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be 'balanced', a dict or None; found {class_weight!r}")
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, but a stray key beside an unweighted class is a slip.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(
+            f"class_weight names {listing(unknown)}; the classes are {listing(labels)}"
+        )
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and (weights * totals).any()):
+        raise ValueError("class_weight must be finite, not negative, and not zero for every class")
+    return weights

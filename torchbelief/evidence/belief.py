@@ -1,0 +1,112 @@
+"""The result of reasoning, and what can be read from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+
+from torchbelief.evidence._checks import as_floats, require
+
+Array = TypeVar("Array")
+
+
+@dataclass(frozen=True, eq=False)
+class Belief(Generic[Array]):
+    """Beliefs over N grades, and the mass that no grade received. Together they sum to one.
+
+    Attributes
+    ----------
+    belief : shape (..., N)
+    ignorance : shape (...)
+    conflict : shape (...), or None
+        From `dempster`: the mass that the sources' disagreement removed.
+    second_pass : boolean, shape (...), or None
+        From an extended rule base: the rows that fired no rule and took the second pass.
+    """
+
+    belief: Array
+    ignorance: Array
+    conflict: Array | None = None
+    second_pass: Array | None = None
+
+    def map(self, convert: Callable[[Array], Any]) -> "Belief[Any]":
+        """Apply `convert` to each field that is set, as in ``result.map(Tensor.cpu)``."""
+        fields = {name: convert(value) for name, value in vars(self).items() if value is not None}
+        return Belief(**fields)
+
+
+def discount(result: Belief[Tensor], rate: Any) -> Belief[Tensor]:
+    """Move the share `rate` of each belief to ignorance (Shafer's discounting).
+
+    Parameters
+    ----------
+    result : Belief
+    rate : float or Tensor of shape (...)
+        One minus the reliability.
+
+    Examples
+    --------
+    >>> import torch
+    >>> discount(Belief(torch.tensor([0.5, 0.5]), torch.tensor(0.0)), 0.4).belief
+    tensor([0.3000, 0.3000])
+    """
+    rate = as_floats(rate, like=result.belief)
+    require((rate >= 0) & (rate <= 1), rate, "the discount rate must lie between 0 and 1")
+    return shift_to_ignorance(result, rate)
+
+
+def shift_to_ignorance(result: Belief[Tensor], rate: Tensor) -> Belief[Tensor]:
+    """`discount` without its check."""
+    return replace(
+        result,
+        belief=result.belief * (1 - rate)[..., None],
+        ignorance=result.ignorance + rate * (1 - result.ignorance),
+    )
+
+
+def utility_bounds(result: Belief[Any], utilities: Any) -> tuple[Tensor, Tensor]:
+    """Expected utility with all the ignorance on the worst grade, and on the best.
+
+    Parameters
+    ----------
+    result : Belief
+    utilities : Tensor of shape (N,)
+
+    Returns
+    -------
+    lower, upper : Tensors of shape (...)
+
+    Examples
+    --------
+    >>> import torch
+    >>> utility_bounds(Belief(torch.tensor([0.2, 0.6]), torch.tensor(0.2)), [0, 10])
+    (tensor(6.), tensor(8.))
+    """
+    belief = as_floats(result.belief)
+    utilities = as_floats(utilities, like=belief)
+    if utilities.shape != belief.shape[-1:]:
+        raise ValueError(
+            f"expected {belief.shape[-1]} utilities, one per grade; "
+            f"found shape {tuple(utilities.shape)}"
+        )
+    require(utilities.isfinite(), utilities, "utilities must be finite")
+    worst, best = utilities.min(), utilities.max()
+    # Measured from the worst grade, a large common offset cannot magnify rounding in the beliefs.
+    lower = worst + belief @ (utilities - worst)
+    return lower, lower + as_floats(result.ignorance, like=belief) * (best - worst)
+
+
+def utility(result: Belief[Any], utilities: Any) -> Tensor:
+    r"""Expected utility, with the ignorance halfway between the worst and the best grade.
+
+    .. math:: y = \sum_n u_n \beta_n + \beta_H (u_{\min} + u_{\max}) / 2
+
+    Examples
+    --------
+    >>> import torch
+    >>> utility(Belief(torch.tensor([0.2, 0.6]), torch.tensor(0.2)), [0, 10])
+    tensor(7.)
+    """
+    lower, upper = utility_bounds(result, utilities)
+    return lower.lerp(upper, 0.5)

@@ -1,0 +1,186 @@
+"""Joining sources whose mass lies on single grades and on the whole frame."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from torchbelief.evidence._checks import as_floats, check_beliefs, check_weights, require
+from torchbelief.evidence.belief import Belief
+
+
+def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
+    r"""Join weighted sources by analytic evidential reasoning (ER).
+
+    With normalised weights :math:`w_k` and :math:`s_k = \sum_n \beta_{kn}`:
+
+    .. math::
+        \beta_n \propto \prod_k (1 - w_k s_k + w_k \beta_{kn}) - \prod_k (1 - w_k s_k), \quad
+        \beta_H \propto \prod_k (1 - w_k s_k) - \prod_k (1 - w_k)
+
+    Parameters
+    ----------
+    beliefs : Tensor of shape (..., K, N)
+        Each source sums to at most 1; what it leaves is its ignorance.
+    weights : Tensor of shape (..., K)
+        Not negative, on any scale. Where all are zero there is no evidence, and ignorance is 1.
+
+    Examples
+    --------
+    >>> result = combine(0.9 * torch.eye(3), [10, 8, 5])
+    >>> result.belief, result.ignorance
+    (tensor([0.4332, 0.3071, 0.1639]), tensor(0.0959))
+    """
+    beliefs = as_floats(beliefs)
+    check_beliefs(beliefs)
+    dtype = beliefs.dtype
+    beliefs = beliefs.to(torch.promote_types(dtype, torch.float32))
+    weights = torch.as_tensor(weights, dtype=torch.float64, device=beliefs.device)
+    _check_weight_shape(weights, beliefs)
+    check_weights(weights, "weights")
+    if beliefs.shape[-2] == 0:
+        beliefs, weights = beliefs.sum(-2, keepdim=True), weights.sum(-1, keepdim=True)
+
+    largest, leader = weights.detach().max(-1, keepdim=True)
+    silent = largest == 0
+    weights = weights / largest.masked_fill(silent, 1)
+    weights = (weights / weights.sum(-1, keepdim=True).masked_fill(silent, 1)).to(beliefs.dtype)
+    mass = weights[..., None] * beliefs
+    unassigned = weights * _shortfall(beliefs)
+    held = 1 - weights + unassigned
+
+    # Sums of logarithms stay accurate over many sources, but a factor can be 0 at weight 1.
+    # Only the heaviest source can weigh over 1/2, so it alone is multiplied in directly.
+    is_leader = torch.arange(weights.shape[-1], device=weights.device) == leader
+    divisor = held.masked_fill(is_leader, 1)
+    support = torch.log1p(mass * (~is_leader / divisor)[..., None]).sum(-2)
+    closure = torch.log1p(-unassigned * ~is_leader / divisor).sum(-1)
+
+    def of_leader(values: Tensor) -> Tensor:
+        return (values * is_leader).sum(-1)
+
+    leader_mass = (mass * is_leader[..., None]).sum(-2)
+    belief = of_leader(held)[..., None] * support.expm1() + leader_mass * support.exp()
+    ignorance = of_leader(unassigned) - of_leader(1 - weights) * closure.expm1()
+    return _normalise(belief, ignorance).map(lambda field: field.to(dtype))
+
+
+def dempster(
+    beliefs: Any, *, on_total_conflict: Literal["raise", "ignorance"] = "raise"
+) -> Belief[Tensor]:
+    r"""Join independent sources by Dempster's rule.
+
+    With :math:`o_k = 1 - \sum_n \beta_{kn}` on the whole frame:
+
+    .. math::
+        \beta_n \propto \prod_k (\beta_{kn} + o_k) - \prod_k o_k, \quad
+        \beta_H \propto \prod_k o_k
+
+    Parameters
+    ----------
+    beliefs : Tensor of shape (..., K, N)
+    on_total_conflict : {"raise", "ignorance"}
+        The rule is undefined where the sources rule out every grade between them.
+
+    Returns
+    -------
+    Belief
+        With `conflict` set.
+
+    Examples
+    --------
+    >>> result = dempster(torch.tensor([[0.6, 0.0], [0.0, 0.5]]))
+    >>> result.belief, result.ignorance, result.conflict
+    (tensor([0.4286, 0.2857]), tensor(0.2857), tensor(0.3000))
+    """
+    if on_total_conflict not in ("raise", "ignorance"):
+        raise ValueError(
+            f"on_total_conflict must be 'raise' or 'ignorance'; found {on_total_conflict!r}"
+        )
+    beliefs = as_floats(beliefs)
+    check_beliefs(beliefs)
+    # The sums of logarithms grow with K while only their differences matter: hence float64.
+    precise = beliefs.double()
+    unassigned = _shortfall(precise, 2 * torch.finfo(beliefs.dtype).eps)[..., None]
+    factors = torch.cat([precise + unassigned, unassigned], -1)
+
+    is_zero = factors == 0
+    n_zeros = is_zero.sum(-2)
+    log_product = factors.masked_fill(is_zero, 1).log().sum(-2)
+    shift = log_product.detach().masked_fill(n_zeros > 0, -torch.inf).amax(-1, keepdim=True)
+    possible = shift.isfinite()
+    conflict = torch.zeros_like(shift).masked_fill(~possible, 1)[..., 0]
+    if on_total_conflict == "raise":
+        require(
+            possible[..., 0],
+            conflict,
+            "the sources are in total conflict, so Dempster's rule is undefined "
+            "(on_total_conflict='ignorance' answers with ignorance 1): conflict must be below 1",
+        )
+    shift = shift.masked_fill(~possible, 0)
+    # A lone zero factor is multiplied back in, which keeps its gradient.
+    zero_factor = torch.where(n_zeros == 1, (factors * is_zero).sum(-2), n_zeros == 0)
+    product = (log_product - shift).clamp(max=_LARGEST_LOG).exp() * zero_factor
+
+    ignorance = product[..., -1]
+    belief = (product[..., :-1] - ignorance[..., None]).clamp(min=0)
+    conflict = (1 - (belief.sum(-1) + ignorance) * shift[..., 0].exp()).clamp(min=0)
+    result = _normalise(belief, ignorance)
+    return Belief(result.belief, result.ignorance, conflict).map(lambda f: f.to(beliefs.dtype))
+
+
+def combine_adjacent(
+    weights: Tensor, grade: Tensor, fraction: Tensor | None, counts: Tensor, n_grades: int
+) -> Belief[Tensor]:
+    """`combine` for complete sources that each believe in one grade, or in two adjacent ones.
+
+    The cost per source does not depend on N. Unchecked.
+
+    Parameters
+    ----------
+    weights : Tensor of shape (Q, K)
+        The weight of one copy of each source, normalised over all copies.
+    grade, fraction, counts : Tensors of shape (K,) or (Q, K)
+        Belief `fraction` goes to ``grade + 1``, and the rest to `grade`.
+    """
+    odds = weights / (1 - weights).clamp(min=torch.finfo(weights.dtype).eps)
+    grade = grade.expand_as(weights)
+    support = weights.new_zeros(len(weights), n_grades)
+    if fraction is None:
+        return from_support(support.scatter_add(1, grade, counts * odds.log1p()))
+    support = support.scatter_add(1, grade, counts * (odds * (1 - fraction)).log1p())
+    return from_support(support.scatter_add(1, grade + 1, counts * (odds * fraction).log1p()))
+
+
+def from_support(support: Tensor) -> Belief[Tensor]:
+    """ER's last step for complete sources, from each grade's sum of log(1 + w β / (1 - w))."""
+    return _normalise(support.expm1(), support.new_zeros(support.shape[:-1]))
+
+
+# Leaves room below float32's largest number, for the gradient at a zero factor.
+_LARGEST_LOG = 60.0
+
+
+def _normalise(belief: Tensor, ignorance: Tensor) -> Belief[Tensor]:
+    """Divide by the computed total. Where there is no mass at all, ignorance is 1."""
+    total = belief.sum(-1) + ignorance
+    empty = total == 0
+    total = total + empty
+    return Belief(belief / total[..., None], (ignorance + empty) / total)
+
+
+def _shortfall(beliefs: Tensor, rounding: float = 0.0) -> Tensor:
+    """What each source leaves unassigned. Rounding is removed from the value, not the gradient."""
+    shortfall = 1 - beliefs.sum(-1)
+    return shortfall - (shortfall * (shortfall < rounding)).detach()
+
+
+def _check_weight_shape(weights: Tensor, beliefs: Tensor) -> None:
+    sizes = zip(reversed(weights.shape[:-1]), reversed(beliefs.shape[:-2]), strict=False)
+    if weights.shape[-1:] != beliefs.shape[-2:-1] or any(
+        a != b and 1 not in (a, b) for a, b in sizes
+    ):
+        raise ValueError(
+            f"weights of shape {tuple(weights.shape)} do not give one weight per source "
+            f"for beliefs of shape {tuple(beliefs.shape)}"
+        )

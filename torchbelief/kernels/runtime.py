@@ -1,0 +1,53 @@
+"""Compiling Numba kernels, and running them on as many threads as torch uses."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numba
+import torch
+
+# Waking a thread costs about as much as this many multiply-adds.
+_WORK_PER_TASK = 4_000_000
+_TASKS_PER_THREAD = 4
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, without the GIL, and keep the result on disk where that is possible."""
+    compile_ = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **compile_)(function)
+    except RuntimeError:  # neither the package nor the home folder is writable
+        return numba.njit(**compile_)(function)
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call, and inline it there."""
+    return numba.njit(
+        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(function)
+
+
+# Numba's own thread pool resets torch's thread count and kills forked children.
+@cache
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="torchbelief")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_in_parts(task: Callable[[int, int], None], n_rows: int, work_per_row: int) -> None:
+    """Call ``task(start, stop)`` over all rows: on several threads, or inline for a small job."""
+    n_threads = torch.get_num_threads()
+    n_tasks = min(n_rows * work_per_row // _WORK_PER_TASK, n_threads * _TASKS_PER_THREAD, n_rows)
+    if n_threads == 1 or n_tasks < 2:
+        task(0, n_rows)
+        return
+    edges = [n_rows * part // n_tasks for part in range(n_tasks + 1)]
+    for future in [_pool(n_threads).submit(task, *span) for span in pairwise(edges)]:
+        future.result()

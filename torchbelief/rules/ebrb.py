@@ -1,0 +1,391 @@
+"""The extended belief rule base: one rule per row of data."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchbelief.evidence._checks import check_weights, require
+from torchbelief.evidence.belief import Belief, shift_to_ignorance
+from torchbelief.evidence.combination import combine_adjacent
+from torchbelief.evidence.transform import locate
+from torchbelief.rules import reliability
+from torchbelief.rules.activation import (
+    activate_dynamically,
+    check_min_activation,
+    cut_off,
+    keep_strongest,
+    share_out,
+)
+from torchbelief.rules.attributes import Attributes, ExactBuffers, checked_grid
+from torchbelief.rules.chunks import in_chunks
+from torchbelief.rules.ebrb_fused import FusedPath, use_fused
+from torchbelief.rules.matching import (
+    Antecedents,
+    check_matching,
+    check_sigma,
+    log_similarity,
+    relative_weights,
+    to_features,
+)
+
+# The options that are plain attributes of the module.
+_OPTIONS = (
+    "matching",
+    "activation",
+    "min_activation",
+    "second_pass",
+    "second_sigma",
+    "honest_ignorance",
+    "backend",
+    "skip_tolerance",
+)
+
+
+class EBRB(ExactBuffers):
+    """An extended belief rule base. Calling it maps rows (..., T) to a `Belief`.
+
+    Where no gradient is needed a float32 module runs a fused kernel; otherwise it runs the
+    definition, which is differentiable in the input, sigma, and the attribute and rule weights.
+
+    Parameters
+    ----------
+    rows : Tensor of shape (R, T)
+        The rules' conditions, in the user's units. NaN is missing.
+    targets : Tensor of shape (R,)
+        Class numbers from 0; with `utilities`, values.
+    references : sequence of T sequences of numbers
+        None marks a categorical attribute, whose values are codes from 0.
+    n_classes : int, optional
+    utilities : sequence of N numbers, optional
+        The grades of a regression, increasing.
+    rule_weights, attribute_weights : Tensors of shape (R,) and (T,), optional
+    counts : Tensor of shape (R,), optional
+        How many identical rules each one stands for.
+    second_pass : int or None
+        How many rules answer a row that fires none. With None such a row has ignorance 1.
+    usual_distance : float, optional
+        The weighted squared distance to the nearest rule beyond which ignorance rises. By default
+        it is measured on the rules.
+    dtype : torch.dtype
+        Of the parameters and the result. Data stay in float64.
+    matching, sigma, activation, min_activation, second_sigma, honest_ignorance, backend, \
+skip_tolerance
+        As in `torchbelief.EBRBClassifier`.
+
+    Examples
+    --------
+    >>> rule_base = EBRB([[0.0], [1.0], [2.0]], [0, 0, 1], [[0, 1, 2]], sigma=0.5)
+    >>> rule_base(torch.tensor([[0.2], [1.9]])).belief.argmax(-1)
+    tensor([0, 1])
+    """
+
+    rows: Tensor
+    targets: Tensor
+    counts: Tensor
+    utilities: Tensor | None
+    usual_distance: Tensor
+
+    def __init__(
+        self,
+        rows: Any,
+        targets: Any,
+        references: Sequence[Any],
+        *,
+        n_classes: int | None = None,
+        utilities: Any = None,
+        matching: str = "gaussian",
+        sigma: float = 0.3,
+        attribute_weights: Any = None,
+        rule_weights: Any = None,
+        counts: Any = None,
+        activation: str = "static",
+        min_activation: float = 0.0,
+        second_pass: int | None = 5,
+        second_sigma: float = 1.0,
+        honest_ignorance: bool = True,
+        usual_distance: float | None = None,
+        backend: str = "auto",
+        skip_tolerance: float = 1e-6,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.matching = matching
+        self.activation = activation
+        self.min_activation = min_activation
+        self.second_pass = second_pass
+        self.second_sigma = second_sigma
+        self.honest_ignorance = honest_ignorance
+        self.backend = backend
+        self.skip_tolerance = skip_tolerance
+        self._check_options()
+        check_sigma(sigma)
+
+        rows = _as_data(rows).detach().clone(memory_format=torch.contiguous_format)
+        self.attributes = Attributes(references, rows.device)
+        if rows.ndim != 2 or 0 in rows.shape:
+            raise ValueError(f"rows must have shape (R, T), not empty; found {tuple(rows.shape)}")
+        codes = self.attributes.split(self._checked(rows))[1].nan_to_num()
+        require((codes >= 0) & (codes % 1 == 0), codes, "category codes must be 0, 1, 2, ...")
+        self.register_buffer("rows", rows)
+        self.register_buffer("targets", self._per_rule(targets, "targets"))
+        self.register_buffer("counts", self._per_rule(counts, "counts"))
+        require(self.counts >= 1, self.counts, "counts must be at least 1")
+        self._set_grades(n_classes, utilities)
+
+        rule_weights = self._per_rule(rule_weights, "rule_weights")
+        check_weights(rule_weights, "rule_weights")
+        if not rule_weights.any():
+            raise ValueError("rule_weights are all zero, so no rule can fire")
+        attribute_weights = relative_weights(attribute_weights, rows.new_ones(rows.shape[1]))
+        self.log_sigma = nn.Parameter(rows.new_tensor(sigma).log().to(dtype))
+        self.log_attribute_weights = nn.Parameter(attribute_weights.detach().log().to(dtype))
+        self.log_rule_weights = nn.Parameter(rule_weights.log().to(dtype))
+
+        self._fused: FusedPath | None = None
+        self.register_buffer("usual_distance", rows.new_tensor(usual_distance or 0.0))
+        if usual_distance is None:
+            self.calibrate()
+
+    @property
+    def sigma(self) -> Tensor:
+        return self.log_sigma.double().exp()
+
+    @property
+    def attribute_weights(self) -> Tensor:
+        """Divided by the largest, in the user's order."""
+        logs = self.log_attribute_weights.double()
+        return (logs - logs.max()).exp()
+
+    @property
+    def rule_weights(self) -> Tensor:
+        return self.log_rule_weights.double().exp()
+
+    def forward(self, x: Tensor) -> Belief[Tensor]:
+        joint, rate = self.infer(x, rated=self.honest_ignorance)
+        result = joint if rate is None else shift_to_ignorance(joint, rate)
+        return result.map(lambda field: field.reshape((*x.shape[:-1], *field.shape[1:])))
+
+    def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
+        """The rules' joint belief for Q rows and, if `rated`, how far to discount each."""
+        rows, weights = self.queries(x)
+        if use_fused(self, rows):
+            joint, nearest = self._fused_path().infer(self, rows, weights)
+        else:
+            joint, nearest = self.infer_by_definition(rows, weights)
+        if not rated:
+            return joint, None
+        beyond = self.attributes.overshoot(rows).square() * self.attributes.split(weights)[0]
+        distance, known = nearest + beyond.sum(1), self._completeness(weights)
+        rate = reliability.discount_rate(distance, known, self.usual_distance)
+        return joint, rate.to(joint.belief.dtype)
+
+    def infer_by_definition(
+        self, rows: Tensor, weights: Tensor, fired_nothing: bool = False
+    ) -> tuple[Belief[Tensor], Tensor]:
+        """Undiscounted beliefs, and the distance to the nearest rule. Columns in matching order."""
+        scores = self._scorer(fired_nothing)
+        grade, fraction = self.consequents()
+
+        def infer_chunk(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
+            score, distance, second_pass = scores(rows, weights)
+            shares = share_out(score, self.counts)
+            result = combine_adjacent(shares, grade, fraction, self.counts, self.n_grades)
+            return result.belief, result.ignorance, second_pass, distance.amin(1)
+
+        belief, ignorance, second_pass, nearest = self._over_rules(infer_chunk, rows, weights)
+        dtype = self.log_sigma.dtype
+        return Belief(belief.to(dtype), ignorance.to(dtype), second_pass=second_pass), nearest
+
+    @torch.no_grad()
+    def strongest_rules(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The `k` largest activation weights of each row and their rules; both (Q, k)."""
+        scores = self._scorer()
+
+        def strongest(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
+            shares = share_out(scores(rows, weights)[0] + self.counts.log())
+            return shares.topk(min(k, len(self.rows)))
+
+        shares, rules = self._over_rules(strongest, *self.queries(x))
+        return shares, rules
+
+    @torch.no_grad()
+    def activation_rate(self, x: Tensor) -> Tensor:
+        """The share of the rules that fire for each row in the first pass, (Q,)."""
+        scores = self._scorer()
+
+        def rate(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
+            score, _, second_pass = scores(rows, weights)
+            fired = score.isfinite() & ~second_pass[:, None]
+            return [fired.double() @ self.counts / self.counts.sum()]
+
+        return self._over_rules(rate, *self.queries(x))[0]
+
+    @torch.no_grad()
+    def calibrate(self) -> None:
+        """Measure `usual_distance`, leaving rules out in turn. Call it after training."""
+        antecedents = self.antecedents()
+        sample = torch.randperm(
+            len(self.rows), generator=torch.Generator().manual_seed(0), device="cpu"
+        )[:512].to(self.rows.device)
+
+        def nearest(rows: Tensor, weights: Tensor, own: Tensor) -> Sequence[Tensor]:
+            distance = antecedents.distance(*self.encode(rows), weights)
+            return [distance.scatter_(1, own[:, None], torch.inf).amin(1)]
+
+        rows, weights = self.queries(self.rows[sample])
+        distance = self._over_rules(nearest, rows, weights, sample)[0] / self._completeness(weights)
+        self.usual_distance = reliability.usual_distance(distance)
+
+    def antecedents(self, matching: str | None = None) -> Antecedents:
+        conditions = self.attributes.antecedents(self.attributes.arrange(self.rows))
+        return Antecedents(*conditions, matching or self.matching)
+
+    def consequents(self) -> tuple[Tensor, Tensor | None]:
+        """Each rule's grade and, in a regression, its belief in the next grade."""
+        if self.utilities is None:
+            return self.targets.long(), None
+        return locate(self.targets, self.utilities)
+
+    def queries(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Checked rows in matching order, and the weight of each cell: 0 where it is missing."""
+        rows = self._checked(x)
+        return rows, self.attributes.arrange(self.attribute_weights) * ~rows.isnan()
+
+    def encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows in matching order, as `Antecedents` takes them."""
+        distributions, codes = self.attributes.inputs(rows)
+        return to_features(distributions, self.matching), codes
+
+    def wide_match(self, distance: Tensor) -> Tensor:
+        """The second pass's log matching degrees."""
+        return log_similarity(distance, "gaussian", self.second_sigma)
+
+    def arguments(self) -> dict[str, Any]:
+        """Keyword arguments that build this module again."""
+        return {
+            "rows": self.rows,
+            "targets": self.targets,
+            "references": self.attributes.to_lists(),
+            "n_classes": self.n_grades if self.utilities is None else None,
+            "utilities": self.utilities,
+            "sigma": self.sigma.item(),
+            "attribute_weights": self.attribute_weights.detach(),
+            "rule_weights": self.rule_weights.detach(),
+            "counts": self.counts,
+            "usual_distance": self.usual_distance.item(),
+            "dtype": self.log_sigma.dtype,
+            **{name: getattr(self, name) for name in _OPTIONS},
+        }
+
+    def extra_repr(self) -> str:
+        n_rules, n_attributes = self.rows.shape
+        return (
+            f"{n_rules} rules, {n_attributes} attributes, {self.n_grades} grades, {self.matching}"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_fused": None}
+
+    def _scorer(
+        self, fired_nothing: bool = False
+    ) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
+        """A function from a chunk to its log activations, distances and second-pass rows."""
+        antecedents, sigma = self.antecedents(), self.sigma
+        log_weight = self.log_rule_weights.double()
+        grade, fraction = self.consequents()
+        top_grade = grade if fraction is None else grade + (fraction > 0.5)
+
+        def scores(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            if fired_nothing:
+                distance = antecedents.distance(*self.encode(rows), weights)
+                score = torch.full_like(distance, -torch.inf)
+            else:
+                log_match, distance = antecedents.log_match(*self.encode(rows), weights, sigma)
+                if self.activation == "dynamic":
+                    score = activate_dynamically(
+                        log_match, log_weight, self.counts, top_grade, self.n_grades
+                    )
+                else:
+                    score = log_match + log_weight
+                score = cut_off(score, self.min_activation)
+            if self.second_pass is None or not self.can_fire_nothing:
+                return score, distance, torch.zeros_like(rows[:, 0], dtype=torch.bool)
+            silent = score.amax(1).isneginf()
+            wide = self.wide_match(distance[silent]) + log_weight
+            kept = keep_strongest(wide, self.counts, self.second_pass)
+            return score.index_put((silent,), kept), distance, silent
+
+        return scores
+
+    @property
+    def can_fire_nothing(self) -> bool:
+        has_cutoff = self.min_activation > 0 or self.activation == "dynamic"
+        return has_cutoff or self.matching in ("clipped", "scaled")
+
+    def _completeness(self, weights: Tensor) -> Tensor:
+        return reliability.completeness(weights, self.attributes.arrange(self.attribute_weights))
+
+    def _over_rules(self, function: Callable[..., Any], *inputs: Tensor) -> Sequence[Tensor]:
+        return in_chunks(function, len(self.rows), *inputs)
+
+    def _fused_path(self) -> FusedPath:
+        fused = self._fused
+        if fused is None or not fused.serves(self):
+            fused = self._fused = FusedPath(self)
+        return fused
+
+    def _checked(self, x: Tensor) -> Tensor:
+        if x.shape[-1:] != (len(self.attributes),):
+            raise ValueError(
+                f"expected rows of {len(self.attributes)} attributes; found shape {tuple(x.shape)}"
+            )
+        if x.device != self.attributes.order.device:
+            raise ValueError(
+                f"the rows are on {x.device}, but the rule base is on {self.attributes.order.device}"
+            )
+        rows = x.reshape(-1, x.shape[-1]).double()
+        require(~rows.isinf(), rows, "rows must not hold infinite values")
+        return self.attributes.arrange(rows)
+
+    def _per_rule(self, values: Any, name: str) -> Tensor:
+        if values is None:
+            return self.rows.new_ones(len(self.rows))
+        values = _as_data(values).detach().to(self.rows.device, copy=True)
+        if values.shape != self.rows.shape[:1]:
+            raise ValueError(
+                f"expected {len(self.rows)} {name}, one per rule; found shape {tuple(values.shape)}"
+            )
+        require(values.isfinite(), values, f"{name} must be finite")
+        return values
+
+    def _set_grades(self, n_classes: int | None, utilities: Any) -> None:
+        targets = self.targets
+        if utilities is None:
+            self.n_grades = int(targets.max()) + 1 if n_classes is None else n_classes
+            valid = (targets >= 0) & (targets < self.n_grades) & (targets % 1 == 0)
+            require(valid, targets, "without utilities, targets must be class numbers from 0")
+        else:
+            utilities = targets.new_tensor(checked_grid(utilities, "the grades"))
+            self.n_grades = len(utilities)
+            if self.n_grades < 2:
+                raise ValueError("a regression needs at least 2 grades")
+        self.register_buffer("utilities", utilities)
+
+    def _check_options(self) -> None:
+        check_matching(self.matching)
+        check_min_activation(self.min_activation)
+        check_sigma(self.second_sigma, "second_sigma")
+        if self.activation not in ("static", "dynamic"):
+            raise ValueError(f"activation must be 'static' or 'dynamic'; found {self.activation!r}")
+        kept = self.second_pass
+        if kept is not None and (not isinstance(kept, Integral) or kept is True or kept < 1):
+            raise ValueError(f"second_pass must be a number of rules, or None; found {kept!r}")
+
+
+def _as_data(values: Any) -> Tensor:
+    return (
+        values.double() if isinstance(values, Tensor) else torch.tensor(values, dtype=torch.float64)
+    )

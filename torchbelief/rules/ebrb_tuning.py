@@ -1,0 +1,188 @@
+"""Choosing sigma, the attribute weights and the second pass by leave-one-out error."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.optimize import OptimizeResult, minimize
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from torchbelief.rules.activation import cut_off, keep_strongest
+from torchbelief.rules.ebrb import EBRB
+from torchbelief.rules.leave_one_out import LeaveOneOut, Neighbourhood
+from torchbelief.rules.matching import GAUSSIAN_MATCHINGS, log_similarity
+
+# The sample has a fixed size, so that tuning takes time linear in the number of rules.
+_HELD_OUT_ROWS = 4096
+_NEIGHBOURS = 96
+_CELLS = 2**23
+_ROUNDS = 5
+_STEPS_PER_ROUND = 20
+_LEAST_GAIN = 1e-4
+# The loss is shallow in the logarithms, so BFGS starts with steps this much longer than usual.
+_FIRST_STEP = 5.0
+# How far a logarithm may move in a round, before its sample of rules no longer stands for all.
+_REACH = 3.0
+_SETTLED = 0.4
+# Priors on the logarithms, in units of one row's loss.
+_WEIGHT_PRIOR = 3.0
+_SHARPNESS_PRIOR = 0.05
+_SECOND_PASS_SIZES = (1, 2, 3, 5, 8, 12, 20, 30, 50)
+_LEAST_SILENT_ROWS = 20
+
+
+def learn_matching(
+    module: EBRB, *, sigma: bool, weights: bool, generator: torch.Generator, verbose: bool = False
+) -> None:
+    """Set sigma, the attribute weights or both, on a module from `merge_copies`.
+
+    Each round draws a neighbourhood under the current values, and minimises the leave-one-out loss
+    on it by BFGS, with gradients from autograd. The activation cut-off plays no part.
+    """
+    sigma = sigma and module.matching in GAUSSIAN_MATCHINGS
+    n_rules, n_attributes = module.rows.shape
+    weights = weights and n_attributes > 1
+    if not (sigma or weights) or n_rules < 2:
+        return
+    n_rows = min(_HELD_OUT_ROWS, max(512, _CELLS // (_NEIGHBOURS * n_attributes)))
+    held_out = LeaveOneOut(module, n_rows, generator)
+    exhaustive = n_rules <= 4 * _NEIGHBOURS
+    size = n_rules if exhaustive else _NEIGHBOURS
+    given = module.attributes.arrange(module.log_attribute_weights.detach()).double().cpu()
+
+    def rates(logs: Tensor) -> Tensor:
+        """Each attribute's factor on log S(d) at sigma 1. logs[0] is the sharpness common to all."""
+        own = given + logs[1:]
+        return (logs[0] + own - (0 if sigma else own.max())).exp()
+
+    def score(factors: Tensor, vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
+        cells = factors.to(present.device) * present
+        return held_out.antecedents.log_match(vectors, codes, cells, 1.0)[0]
+
+    logs = given.new_zeros(1 + n_attributes)
+    if module.matching in GAUSSIAN_MATCHINGS and not sigma:
+        logs[0] = -2 * module.log_sigma.item()
+    free = torch.tensor([sigma] + [weights] * n_attributes, device="cpu")
+    start = logs
+    for round_ in tqdm(range(_ROUNDS), desc="learning", unit="round", disable=not verbose, delay=1):
+        if round_ == 0 or not exhaustive:
+            # A sample drawn at half the sharpness also serves the wider matchings nearby.
+            scores = partial(score, rates(logs) / 2)
+            near = held_out.neighbourhood(scores, size, sampled=round_ > 0 or not sigma)
+        if round_ == 0 and sigma:
+            logs[0] = _first_sharpness(near, rates(logs))
+        loss = _loss(held_out, near, rates, start[0].item())
+        before, logs = logs, _minimise(loss, logs, free * _REACH)
+        if exhaustive or round_ > 0:
+            old, new = rates(before), rates(logs)
+            if (new - old).abs().sum() < _SETTLED * new.sum():
+                break
+
+    learned = rates(logs)
+    with torch.no_grad():
+        relative = (learned / learned.max()).log().to(module.log_attribute_weights)
+        module.log_attribute_weights[module.attributes.order] = relative
+        if sigma:
+            module.log_sigma.fill_(learned.max().log().clamp(-30, 30).item() / -2)
+
+
+def _first_sharpness(near: Neighbourhood, rates: Tensor) -> float:
+    """The log sharpness at which a typical row has about ten rules of consequence."""
+    distance = (near.squared @ rates.float()).masked_fill(near.log_weight.isneginf(), torch.inf)
+    ordered = distance.sort(1).values
+    gaps = ordered[:, min(10, ordered.shape[1] - 2)] - ordered[:, 0]
+    gaps = gaps[gaps.isfinite() & (gaps > 0)]
+    return math.log(4 / gaps.median().item()) if len(gaps) else 0.0
+
+
+def _loss(
+    held_out: LeaveOneOut,
+    near: Neighbourhood,
+    rates: Callable[[Tensor], Tensor],
+    first_sharpness: float,
+) -> Callable[[Tensor], Tensor]:
+    module, n_rows = held_out.module, held_out.n_effective
+    terms = log_similarity(near.squared, module.matching, 1.0)
+    bias = near.log_weight.masked_fill(terms.sum(-1).isneginf(), -torch.inf)
+    terms = terms.nan_to_num_(neginf=0)
+
+    def loss(logs: Tensor) -> Tensor:
+        score = terms @ rates(logs).float() + bias
+        # Negligible rules are held at a floor, since subnormal numbers are slow.
+        floor = (score.detach().amax(1, keepdim=True) - 30).where(bias.isfinite(), -torch.inf)
+        errors = held_out.errors(near.belief(score.maximum(floor), module.n_grades))
+        error = errors @ held_out.importance
+        # Both are on the scale of a log likelihood per row, against which the priors are set.
+        misfit = 2 * error if module.utilities is None else (error + 1e-12).log() / 2
+        prior = _WEIGHT_PRIOR * logs[1:].square().sum()
+        return misfit + (prior + _SHARPNESS_PRIOR * (logs[0] - first_sharpness) ** 2) / n_rows
+
+    return loss
+
+
+def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor, reach: Tensor) -> Tensor:
+    """BFGS within `reach` of `start`.
+
+    SciPy's L-BFGS-B has bounds of its own, but wakes BLAS threads that then fight with torch's.
+    """
+
+    def bounded(step: Tensor) -> Tensor:
+        return start + reach * (step * _FIRST_STEP / _REACH).tanh()
+
+    def with_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        step = torch.from_numpy(point).requires_grad_()
+        with torch.enable_grad():
+            value = loss(bounded(step))
+        return value.item(), torch.autograd.grad(value, step)[0].numpy()
+
+    history = [math.inf]
+
+    def stop_when_flat(intermediate_result: OptimizeResult) -> None:
+        history.append(intermediate_result.fun)
+        if len(history) > 3 and history[-3] - history[-1] < _LEAST_GAIN:
+            raise StopIteration
+
+    found = minimize(
+        with_gradient,
+        np.zeros(len(start)),
+        jac=True,
+        method="BFGS",
+        callback=stop_when_flat,
+        options={"maxiter": _STEPS_PER_ROUND, "gtol": 1e-4},
+    )
+    return bounded(torch.from_numpy(found.x))
+
+
+@torch.no_grad()
+def choose_second_pass(module: EBRB, generator: torch.Generator) -> int:
+    """The number of rules that best answers the rows that fire nothing once they are left out.
+
+    If few rows do, all rows are used. The module comes from `merge_copies`.
+    """
+    held_out = LeaveOneOut(module, _HELD_OUT_ROWS // 4, generator)
+    weights = module.attributes.arrange(module.attribute_weights)
+    antecedents = held_out.antecedents
+
+    def first_pass(vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
+        return antecedents.log_match(vectors, codes, weights * present, module.sigma)[0]
+
+    def second_pass(vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
+        return module.wide_match(antecedents.distance(vectors, codes, weights * present))
+
+    best = held_out.neighbourhood(first_pass, 4, sampled=False)
+    terms = log_similarity(best.squared, module.matching, module.sigma.item()).clamp(min=-1e30)
+    strongest = (terms @ weights.float().cpu() + best.log_weight).amax(1)
+    silent = cut_off(strongest, module.min_activation) < -1e15
+    importance = held_out.importance * (silent if silent.sum() >= _LEAST_SILENT_ROWS else 1)
+
+    near = held_out.neighbourhood(second_pass, _NEIGHBOURS, sampled=False)
+    score = module.wide_match(near.squared @ weights.float().cpu()) + near.log_weight
+
+    def error(size: int) -> float:
+        result = near.belief(keep_strongest(score, near.copies, size), module.n_grades)
+        return float(held_out.errors(result) @ importance)
+
+    return min(_SECOND_PASS_SIZES, key=error)

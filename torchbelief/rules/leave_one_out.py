@@ -1,0 +1,153 @@
+"""An extended rule base's own rows as validation data, each answered by the other rules."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torchbelief.evidence import Belief, utility
+from torchbelief.evidence.combination import combine_adjacent
+from torchbelief.rules.activation import share_out
+from torchbelief.rules.chunks import in_chunks
+from torchbelief.rules.ebrb import EBRB
+
+_LEAST_ROWS_TO_JUDGE = 50
+
+
+def merge_copies(module: EBRB) -> EBRB:
+    """The same rule base with identical rules as one, in an order that depends only on content.
+
+    So what is learned from it is the same for repeated, weighted or shuffled rows.
+    """
+    table = torch.cat([module.rows, module.targets[:, None]], 1).cpu().numpy()
+    keys = pd.util.hash_pandas_object(pd.DataFrame(table + 0.0, copy=False), index=False)
+    _, first, group = np.unique(keys.to_numpy(), return_index=True, return_inverse=True)
+    counts = module.counts.cpu().numpy()
+    copies = np.bincount(group, counts)
+    mass = np.bincount(group, counts * module.rule_weights.detach().cpu().numpy())
+    kept = torch.as_tensor(first, device=module.rows.device)
+    merged = {
+        "rows": module.rows[kept],
+        "targets": module.targets[kept],
+        "counts": copies,
+        "rule_weights": mass / copies,
+    }
+    return EBRB(**module.arguments() | merged)
+
+
+def draw(log_mass: Tensor, size: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Sample `size` items along the last axis, favouring the heavy; and the chance each had.
+
+    Dividing by that chance makes sums over the sample unbiased (priority sampling).
+    """
+    if size >= log_mass.shape[-1]:
+        everything = torch.arange(log_mass.shape[-1], device=log_mass.device)
+        return everything.expand_as(log_mass), torch.ones_like(log_mass)
+    uniform = torch.rand(log_mass.shape[-1], generator=generator, dtype=torch.float64, device="cpu")
+    priority, items = (log_mass - (1 - uniform).log().to(log_mass.device)).topk(size + 1)
+    items = items[..., :-1]
+    chance = (log_mass.gather(-1, items) - priority[..., -1:]).nan_to_num(0.0).clamp(max=0).exp()
+    return items, chance
+
+
+class Neighbourhood(NamedTuple):
+    """K rules for each of Q held-out rows."""
+
+    squared: Tensor  # (Q, K, T): squared distances, 0 where the row has no value
+    log_weight: Tensor  # (Q, K): minus infinity for a rule that is left out
+    copies: Tensor  # (Q, K): the number of rules that each stands for
+    grade: Tensor  # (Q, K)
+    fraction: Tensor | None  # (Q, K)
+
+    def belief(self, score: Tensor, n_grades: int) -> Belief[Tensor]:
+        shares = share_out(score, self.copies)
+        return combine_adjacent(shares, self.grade, self.fraction, self.copies, n_grades)
+
+
+class LeaveOneOut:
+    """A sample of the rows of a module without identical rules, drawn by their weight."""
+
+    def __init__(self, module: EBRB, n_rows: int, generator: torch.Generator) -> None:
+        self.module, self.generator = module, generator
+        self.antecedents = module.antecedents()
+        self.log_weight = module.log_rule_weights.detach().double()
+        log_mass = self.log_weight + module.counts.log()
+        self.own, chance = draw(log_mass, min(n_rows, int(log_mass.isfinite().sum())), generator)
+        self.rows = module.attributes.arrange(module.rows[self.own])
+        self.targets = module.targets[self.own].cpu()
+        self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
+        self.left_in = module.counts[self.own] - 1
+        if _copies_are_artificial(module):
+            self.left_in = torch.zeros_like(self.left_in)
+
+    @property
+    def n_effective(self) -> float:
+        """How many independent rows the sample is worth."""
+        return 1 / float((self.importance.square() / (1 + self.left_in.cpu())).sum())
+
+    @torch.no_grad()
+    def neighbourhood(
+        self, score: Callable[[Tensor, Tensor, Tensor], Tensor], size: int, sampled: bool
+    ) -> Neighbourhood:
+        """Each row's `size` strongest rules, or with `sampled`, a sample that stands for all rules.
+
+        `score` maps vectors, codes and the cells present to log matching degrees. The result is on
+        the CPU, where sums have a fixed order, so that a seed gives one model.
+        """
+        module = self.module
+        log_mass = self.log_weight + module.counts.log()
+        size = min(size, len(log_mass))
+
+        def choose(rows: Tensor, own: Tensor, left_in: Tensor) -> Sequence[Tensor]:
+            vectors, codes = module.encode(rows)
+            present = ~rows.isnan()
+            own_share = (left_in / module.counts[own]).log()[:, None]
+            mass = (score(vectors, codes, present) + log_mass).scatter_add_(
+                1, own[:, None], own_share
+            )
+            if sampled:
+                rules, chance = draw(mass, size, self.generator)
+            else:
+                rules = mass.topk(size).indices
+                chance = mass.new_ones(rules.shape)
+            squared = (
+                self.antecedents.squared_distances_to(vectors, codes, rules) * present[:, None]
+            )
+            copies = left_in[:, None].where(rules == own[:, None], module.counts[rules]) / chance
+            return squared.float(), rules, copies
+
+        cells = len(log_mass) + size * self.antecedents.vectors[0].numel() // 4
+        squared, rules, copies = in_chunks(choose, cells, self.rows, self.own, self.left_in)
+        grade, fraction = module.consequents()
+        return Neighbourhood(
+            squared.cpu(),
+            self.log_weight[rules].masked_fill(copies == 0, -torch.inf).float().cpu(),
+            copies.float().cpu(),
+            grade[rules].cpu(),
+            None if fraction is None else fraction[rules].float().cpu(),
+        )
+
+    def errors(self, result: Belief[Tensor]) -> Tensor:
+        """Each row's squared error: the Brier score, or in a regression, in units of the range."""
+        if self.module.utilities is None:
+            own = result.belief.gather(1, self.targets.long()[:, None])[:, 0]
+            return (result.belief.square().sum(1) - 2 * own + 1).double()
+        utilities = self.module.utilities.cpu()
+        low, span = utilities[0], utilities[-1] - utilities[0]
+        return (utility(result, (utilities - low) / span) - (self.targets - low) / span).square()
+
+
+def _copies_are_artificial(module: EBRB) -> bool:
+    """Whether identical rows come from weights or resampling, so that new rows will have no twin.
+
+    Fine measurements do not repeat by chance. In a table of codes and small numbers rows do, and
+    a row's other copies are then fair evidence for it.
+    """
+    n_rules = len(module.rows)
+    if n_rules < _LEAST_ROWS_TO_JUDGE or not (module.counts > 1).any():
+        return False
+    values = module.attributes.split(module.attributes.arrange(module.rows))[0]
+    return any(len(column.nan_to_num().unique()) > n_rules / 2 for column in values.T)

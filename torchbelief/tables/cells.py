@@ -1,0 +1,118 @@
+"""What the text in a file's column means: numbers, categories or gaps."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+# Among numbers these are gaps too, in any letter case.
+_MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none", "null")
+_SPACES = " '\u00a0\u202f\u2019"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _number_pattern(mark: str) -> str:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACES}]\d{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    return rf"^[+\-{chr(0x2212)}]?(?:{digits}|(?i:inf(?:inity)?))$"
+
+
+_PATTERNS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
+
+
+def is_number(text: str) -> bool:
+    return any(re.match(pattern, text) for pattern in _PATTERNS.values())
+
+
+def _without(cells: pa.ChunkedArray, gaps: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+
+
+class TextColumn:
+    """The trimmed cells of one column."""
+
+    def __init__(self, name: str, cells: pa.ChunkedArray) -> None:
+        self.name, self.cells = name, cells
+
+    def as_text(self, categories: Collection[str] = ()) -> pa.ChunkedArray:
+        """A spelling of a gap that is among `categories` is kept."""
+        gaps = pa.array([text for text in MISSING if text not in categories], pa.string())
+        return _without(self.cells, pc.is_in(self.cells, gaps))
+
+    def holds_numbers(self) -> bool:
+        """Also true of measurements with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
+        if self.marks:
+            is_padded = pc.any(pc.match_substring_regex(self._values, r"^0\d+$")).as_py()
+            return not (is_padded and pc.all(pc.utf8_is_decimal(self._values)).as_py())
+        numbers = self._values.filter(pc.or_(*self._fits.values()))
+        share = len(numbers) / pc.count(self._values).as_py()
+        return share == 1 or (share >= 0.8 and pc.count_distinct(numbers).as_py() >= 8)
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """The decimal marks under which every cell is a number."""
+        if self._plain is None:
+            return {mark for mark, fits in self._fits.items() if pc.all(fits).as_py()}
+        # One cell such as 0.5 nearly always settles it, so the first few are tried first.
+        parts = self._values[:100], self._values
+        grouped = pa.types.is_integer(self._plain.type) or all(
+            pc.all(pc.match_substring_regex(part, _PATTERNS[","]), min_count=0).as_py()
+            for part in parts
+        )
+        return {".", ","} if grouped else {"."}
+
+    def as_numbers(self, mark: str | None) -> pa.ChunkedArray:
+        """`mark` is the file's decimal mark, where anything has shown it."""
+        if not self.marks:
+            stray = pc.invert(pc.or_(*self._fits.values()))
+            if pc.any(stray).as_py():
+                raise self._error(stray, "is not a number; mend the cell, or leave it empty")
+            raise self._error(pc.invert(self._fits[mark or "."]), "has another decimal mark")
+        if self._plain is not None and pa.types.is_integer(self._plain.type):
+            return self._plain
+        readings = [self._read(own) for own in ([mark] if mark in self.marks else self.marks)]
+        if pc.any(differ := pc.not_equal(readings[0], readings[-1])).as_py():
+            raise self._error(
+                differ, "has a mark that may be for decimals or for thousands; set --decimal"
+            )
+        return readings[0]
+
+    @cached_property
+    def _values(self) -> pa.ChunkedArray:
+        cells = self.as_text()
+        return _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_NUMBER)))
+
+    @cached_property
+    def _plain(self) -> pa.ChunkedArray | None:
+        """The numbers, if all are written as programs write them."""
+        if not pc.any(pc.starts_with(self._values, "0x")).as_py():
+            return _cast(self._values)
+        return None
+
+    @cached_property
+    def _fits(self) -> dict[str, pa.ChunkedArray]:
+        return {m: pc.match_substring_regex(self._values, p) for m, p in _PATTERNS.items()}
+
+    def _read(self, mark: str) -> pa.ChunkedArray:
+        if mark == "." and self._plain is not None:
+            return self._plain
+        cells = pc.replace_substring_regex(self._values, f"[{_OTHER_MARK[mark]}{_SPACES}]", "")
+        return _cast(pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-"))
+
+    def _error(self, among: pa.ChunkedArray, problem: str) -> ValueError:
+        row = pc.index(among, True).as_py()
+        return ValueError(
+            f"{self.cells[row].as_py()!r} in column {self.name!r}, row {row} (counted from 0) {problem}"
+        )
+
+
+def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    for kind in pa.int64(), pa.float64():
+        with suppress(pa.ArrowInvalid):
+            cells[:100].cast(kind)  # a cast that fails is slow, so most fail on the first few
+            return cells.cast(kind)
+    return None

@@ -1,0 +1,177 @@
+"""What a model knows about its input columns, and how their cells become numbers."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Table = pd.DataFrame | np.ndarray
+
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_TIME_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
+# Beyond this, the difference of two values overflows.
+_LARGEST = 1e300
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names and kinds of a training table's columns.
+
+    Attributes
+    ----------
+    names : list of str
+    categories : list
+        For each column the text of its categories, in the order of their codes; None if numeric.
+    named : bool
+        Whether the names came with the table, and so identify the columns of later tables.
+    """
+
+    names: list[str]
+    categories: list[list[str] | None]
+    named: bool
+
+    @classmethod
+    def of(cls, table: Table) -> "Columns":
+        named = isinstance(table, pd.DataFrame)
+        names = (
+            [str(c) for c in table.columns] if named else [f"x{i}" for i in range(table.shape[1])]
+        )
+        refuse_repeats(names, set(names))
+        categories = [
+            sorted(set(_texts(column)[1])) if _is_categorical(column, name) else None
+            for name, column in zip(names, _columns(table), strict=True)
+        ]
+        return cls(names, categories, named)
+
+    @property
+    def all_numeric(self) -> bool:
+        return all(known is None for known in self.categories)
+
+    def select(self, table: Table) -> Table:
+        """These columns, in this order. They are found by name, and others are ignored."""
+        if not (self.named and isinstance(table, pd.DataFrame)):
+            return table
+        names = [str(name) for name in table.columns]
+        if names == self.names:
+            return table
+        found = list(map(Lookup(names).find, self.names))
+        if missing := [
+            name for name, index in zip(self.names, found, strict=True) if index is None
+        ]:
+            raise ValueError(
+                f"the table lacks the fitted column{'s' * (len(missing) > 1)} {listing(missing)}; "
+                f"it has {listing(names)}"
+            )
+        refuse_repeats(names, set(self.names))
+        return table.iloc[:, found]
+
+    def extended(self, table: Table) -> "Columns":
+        """With the table's new categories added after the known ones."""
+        categories: list[list[str] | None] = []
+        for known, codes, column in zip(self.categories, self._codes, _columns(table), strict=True):
+            if known is not None:
+                new = {text for text in _texts(column)[1] if codes.find(text) is None}
+                known = known + sorted(new)
+            categories.append(known)
+        return Columns(self.names, categories, self.named)
+
+    def encode(self, table: Table, first_row: int = 0) -> np.ndarray:
+        """Selected columns as float64 values and codes; NaN if missing, or an unseen category."""
+        kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
+        if self.all_numeric and all(isinstance(k, np.dtype) and k.kind in "iufb" for k in kinds):
+            encoded = np.array(table, dtype=np.float64, order="C")
+        else:
+            encoded = np.empty(table.shape)
+            for index, column in enumerate(_columns(table)):
+                encoded[:, index] = self._encode_column(index, column, first_row)
+        if (too_large := np.abs(encoded) > _LARGEST).any():
+            row, index = np.argwhere(too_large)[0]
+            raise ValueError(
+                f"column {self.names[index]!r} holds an infinite or too large value, "
+                f"{encoded[row, index]}, in row {first_row + row}; use NaN for a missing value"
+            )
+        return encoded
+
+    def _encode_column(self, index: int, column: pd.Series, first_row: int) -> np.ndarray:
+        if self.categories[index] is None:
+            return to_numbers(column, f"column {self.names[index]!r}", first_row)
+        cells, texts = _texts(column)
+        return np.array([*map(self._codes[index].find, texts), None], dtype=np.float64)[cells]
+
+    @cached_property
+    def _codes(self) -> list["Lookup"]:
+        return [Lookup(known or []) for known in self.categories]
+
+
+class Lookup:
+    """Finds a text among others: as it is or, if that leaves no doubt, ignoring case and spaces."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._exact = {text: index for index, text in enumerate(texts)}
+        self._loose: dict[str, int | None] = {}
+        for index, text in enumerate(texts):
+            self._loose[_fold(text)] = None if _fold(text) in self._loose else index
+
+    def find(self, text: str) -> int | None:
+        return self._exact[text] if text in self._exact else self._loose.get(_fold(text))
+
+
+def to_numbers(column: pd.Series, name: str, first_row: int = 0) -> np.ndarray:
+    """A column as float64, or an error that names the first cell that is not a number."""
+    if column.dtype.kind in "iufb":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    cells = column.astype(object)
+    numbers = pd.to_numeric(cells, errors="coerce")
+    if (wrong := (numbers.isna() & cells.notna()).to_numpy()).any() or numbers.dtype.kind == "c":
+        row = wrong.argmax()
+        raise ValueError(
+            f"{name} should hold numbers, but row {first_row + row} holds {cells.iloc[row]!r}"
+        )
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def listing(names: Sequence[Any], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def _fold(text: str) -> str:
+    return " ".join(text.split()).casefold()
+
+
+def _columns(table: Table) -> Iterable[pd.Series]:
+    if isinstance(table, pd.DataFrame):
+        return (column for _, column in table.items())
+    return (pd.Series(column, copy=False) for column in table.T)
+
+
+def _is_categorical(column: pd.Series, name: str) -> bool:
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind in _TIME_KINDS:
+        raise ValueError(f"column {name!r} holds dates or times; drop it, or turn it into numbers")
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported, as in column {name!r}")
+    return kind not in _NUMBER_KINDS
+
+
+def _texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index among the column's distinct values, -1 if missing; and their texts."""
+    try:
+        cells, values = pd.factorize(column)
+    except TypeError:  # lists and dictionaries have no hash
+        cells, values = pd.factorize(column.map(str, na_action="ignore"))
+    return cells, [_text(value) for value in values.tolist()]
+
+
+def _text(value: Any) -> str:
+    # A gap turns a column of whole numbers into floats, and 4.0 is still the category 4.
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def refuse_repeats(names: Sequence[str], wanted: set[str]) -> None:
+    if repeated := [name for name, n in Counter(names).items() if n > 1 and name in wanted]:
+        raise ValueError(f"more than one column is named {listing(repeated)}")

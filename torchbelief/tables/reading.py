@@ -1,0 +1,137 @@
+"""Reading a table from a CSV or Parquet file."""
+
+import io
+import os
+from collections.abc import Collection
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from torchbelief.tables.cells import TextColumn, is_number
+from torchbelief.tables.columns import Columns, Lookup, refuse_repeats
+from torchbelief.tables.layout import Layout, find_layout
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_LINES_TO_JUDGE = 2000
+_CHARACTERS_TO_JUDGE = 2**24
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    like: Columns | None = None,
+    as_text: Collection[str] = (),
+    decimal: str | None = None,
+) -> pd.DataFrame:
+    """Read a Parquet file, or delimited text with a header line.
+
+    The separator, the decimal mark and the encoding are found from the file. Titles above the
+    header and empty rows are passed over. What is ambiguous raises a `ValueError` that says where.
+
+    Parameters
+    ----------
+    like : Columns, optional
+        A fitted model's `columns_`. They are read as the kinds that it was fitted on, and any
+        other columns as text.
+    as_text : collection of str
+        Columns to leave as text, whatever they hold.
+    decimal : {".", ","}, optional
+    """
+    path = Path(path)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"the decimal mark must be '.' or ','; found {decimal!r}")
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            return pd.read_parquet(path)
+        columns, separator = _read_cells(path.read_bytes())
+        return _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+    except (ValueError, pa.ArrowException) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
+    decoded = charset_normalizer.from_bytes(content).best()
+    if decoded is None:
+        raise ValueError("it is not text; tables are read from CSV and .parquet files")
+    text = str(decoded)
+    lines = list(islice(io.StringIO(text[:_CHARACTERS_TO_JUDGE], newline=""), _LINES_TO_JUDGE))
+    layout = find_layout(lines)
+    names = [name for name in layout.names if name]
+    refuse_repeats(names, set(names))
+    if all(map(is_number, names)) and names != [str(index) for index in range(len(names))]:
+        raise ValueError(f"the header line holds numbers, not column names: {', '.join(names[:6])}")
+
+    body = text[sum(map(len, lines[: layout.first_line])) :]
+    cells = [pc.utf8_trim_whitespace(column) for column in _split(body, layout).columns]
+    filled = [pc.not_equal(column, "") for column in cells]
+    if not pc.all(rows := reduce(pc.or_, filled), min_count=0).as_py():
+        cells = [column.filter(rows) for column in cells]
+    columns = [
+        TextColumn(name or f"Unnamed: {index}", column)
+        for index, (name, column, used) in enumerate(zip(layout.names, cells, filled, strict=True))
+        if name or pc.any(used).as_py()
+    ]
+    return columns, layout.separator
+
+
+def _split(body: str, layout: Layout) -> pa.Table:
+    positions = [str(index) for index in range(len(layout.names))]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader((body + "\n").encode()),
+        pyarrow.csv.ReadOptions(column_names=positions, block_size=_CHARACTERS_TO_JUDGE),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: (
+                "error" if row.text.strip(f" \t{layout.separator}") else "skip"
+            ),
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    )
+
+
+def _known_kinds(
+    columns: list[TextColumn], like: Columns | None, as_text: Collection[str]
+) -> dict[int, Collection[str] | None]:
+    """By position: None for numbers, or the known categories. The rest are left to be guessed."""
+    lookup = Lookup([column.name for column in columns])
+    kinds: dict[int | None, Collection[str] | None] = dict.fromkeys(map(lookup.find, as_text), ())
+    if like is not None and like.named:
+        kinds = dict.fromkeys(range(len(columns)), ())
+        kinds.update(zip(map(lookup.find, like.names), like.categories, strict=True))
+    elif like is not None and len(like.names) == len(columns):
+        kinds.update(enumerate(like.categories))
+    return {index: kind for index, kind in kinds.items() if index is not None}
+
+
+def _convert(
+    columns: list[TextColumn],
+    kinds: dict[int, Collection[str] | None],
+    decimal: str | None,
+    separator: str,
+) -> pd.DataFrame:
+    numeric = [
+        column
+        for index, column in enumerate(columns)
+        if (kinds[index] is None if index in kinds else column.holds_numbers())
+    ]
+    shown = {mark for column in numeric if len(column.marks) == 1 for mark in column.marks}
+    if decimal is None and len(shown) == 1:
+        (decimal,) = shown
+    elif decimal is None and not shown and separator == ",":
+        decimal = "."
+    converted = {
+        column.name: column.as_numbers(decimal)
+        if column in numeric
+        else column.as_text(kinds.get(index) or ())
+        for index, column in enumerate(columns)
+    }
+    return pa.table(converted).to_pandas()
