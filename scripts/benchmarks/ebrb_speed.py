@@ -41,7 +41,9 @@ def predict(options: Namespace, n_rows: int = 10_000) -> Iterator[dict]:
             model.fit(X, y)
             run = partial(model.predict, tensor if tensor.is_cuda else rows)
             chunked, product = ChunkedTorch(model.module_).fastest(tensor)
-            agrees = np.isclose(chunked().cpu(), model.predict(rows), atol=1e-2).mean()
+            theirs = chunked().cpu().numpy()
+            theirs = theirs if y.dtype.kind == "f" else model.classes_[theirs]
+            agrees = np.isclose(theirs, model.predict(rows), atol=1e-2).mean()
             assert agrees > 0.99, "the baseline computes something else"
             ours = seconds(run)
             row = shape | {"model": label, "ours": show(ours)}

@@ -157,7 +157,13 @@ class BeliefEstimator(BaseEstimator):
         home = table.device if isinstance(table, Tensor) else torch.device("cpu")
         outputs: list[Tensor] = []
         for span, rows in self._batches(table, device, width + self.module_.n_grades):
-            parts = function(rows)
+            try:
+                parts = function(rows)
+            except ValueError:
+                # Tensors skip the encoder, which alone can name the column of an infinite value.
+                if isinstance(table, Tensor):
+                    self.columns_.encode(to_numpy(table[span]), span.start)
+                raise
             if len(rows) == len(table):
                 outputs = [part.to(home) for part in parts]
                 break

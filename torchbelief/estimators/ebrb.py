@@ -193,6 +193,9 @@ class _EBRBEstimator(BeliefEstimator):
             raise ValueError(
                 f"rule_weights must be 'uniform' or 'liu'; found {self.rule_weights!r}"
             )
+        for name in "learn_weights", "honest_ignorance":
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False; found {getattr(self, name)!r}")
         counts, rule_weights = _split_weights(weights)
         rule_weights = rule_weights * outcome.weights
         n_references, spacing = (

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchbelief.kernels.lanes import (
     Lanes,
     exp2,
-    lanes_up_to,
+    lanes_below,
     least,
     load,
     log2,
@@ -44,7 +44,7 @@ from torchbelief.kernels.tiles import (
     Tiles,
 )
 
-_BLOCK = 256
+_BLOCK = 2048
 # The best rule's activation is held at 2**_LIFT and those under 2**_FLUSH become 0, so that every
 # cube is a normal float32. Subnormal arithmetic is very slow on some processors.
 _LIFT, _FLUSH = np.float32(20), np.float32(-40)
@@ -53,10 +53,12 @@ _LIFT, _FLUSH = np.float32(20), np.float32(-40)
 class _Scratch(NamedTuple):
     """One thread's state for a block of B queries."""
 
-    floor: Any  # (B, G rounded up): a lower bound on each tile's costs; once visited, the least
     sums: Any  # (N, B, 3): power sums of the activations, per grade
-    visitors: Any  # (WIDTH, B): the queries that need each of a run of WIDTH tiles
-    n_visitors: Any  # (WIDTH,)
+    heavy_cost: Any  # (B,): a rule that costs more is neither heavy nor the best
+    candidates: Any  # (B, runs): a bit for each tile that may hold a heavy rule
+    visitors: (
+        Any  # (B / WIDTH, WIDTH): per group of queries and tile of a run, a bit for each query
+    )
     lanes: Any  # (WIDTH,)
 
 
@@ -76,10 +78,10 @@ def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: flo
     def task(start: int, stop: int) -> None:
         block = min(_BLOCK, stop - start)
         scratch = _Scratch(
-            np.empty((block, len(rules.boxes) * WIDTH), np.float32),
             np.empty((n_grades, block, 3)),
-            np.empty((WIDTH, block), np.int32),
-            np.empty(WIDTH, np.int32),
+            np.empty(block, np.float32),
+            np.empty((block, len(rules.boxes)), np.uint64),
+            np.empty((math.ceil(block / WIDTH), WIDTH), np.uint64),
             np.empty(WIDTH, np.float32),
         )
         for first in range(start, stop, _BLOCK):
@@ -123,13 +125,16 @@ def _costs(
 ) -> tuple[Lanes, Lanes]:
     """The weighted squared distance from a query to each rule of a tile, and the rule's cost."""
     distance, cost = splat(0.0), load(activation.bias, tile)
-    attributes = range(queries.slot.shape[1])
-    for attribute in attributes:
+    # Two loops, so that the test for a categorical attribute is compiled out of each.
+    for attribute in range(tiles.n_numeric):
+        squared = _squared_distance(tiles, queries, row, attribute, tile)
+        distance = multiply_add(queries.weight[row, attribute], squared, distance)
+    for attribute in range(tiles.n_numeric, queries.slot.shape[1]):
         squared = _squared_distance(tiles, queries, row, attribute, tile)
         distance = multiply_add(queries.weight[row, attribute], squared, distance)
     if activation.matching == GAUSSIAN:
         return distance, multiply_add(distance, activation.scale[0], cost)
-    for attribute in attributes:
+    for attribute in range(queries.slot.shape[1]):
         length = sqrt(_squared_distance(tiles, queries, row, attribute, tile))
         if activation.matching == RECIPROCAL:
             mismatch = log2(1.0 + length)
@@ -159,28 +164,32 @@ def _bound(tiles: Tiles, queries: Queries, row: int, run: int) -> Lanes:
 
 @helper
 def _activations(cost: Lanes, best: float, cutoff: float) -> Lanes:
-    power = (best - cost) + _LIFT
-    return where_below(max(np.float32(best - cutoff) + _LIFT, _FLUSH), power, exp2(power), 0.0)
+    limit = min(np.float32(cutoff), best + (_LIFT - _FLUSH))
+    return where_below(cost, limit, exp2(best - cost, _LIFT), 0.0)
 
 
 @helper
-def _tiles_in(tiles: Tiles, run: int) -> Any:
-    """A bit for each tile of a run that exists."""
-    return ~np.uint64(0) >> np.uint64(max(0, (run + 1) * WIDTH - len(tiles.grade)))
+def _transpose_bits(rows: Any) -> None:
+    """Transpose a square matrix of WIDTH bits a side, by swapping ever smaller blocks."""
+    size, mask = WIDTH // 2, np.uint64(2 ** (WIDTH // 2) - 1)
+    while size:
+        for pair in range(WIDTH // 2):
+            low = pair + (pair & -size)
+            change = (rows[low] >> np.uint64(size) ^ rows[low + size]) & mask
+            rows[low] ^= change << np.uint64(size)
+            rows[low + size] ^= change
+        size //= 2
+        mask ^= mask << np.uint64(size)
 
 
 @helper
-def _most_promising_tile(
-    tiles: Tiles, queries: Queries, scale: float, lightest: float, row: int, floor: Any
-) -> int:
-    """Fill `floor` with each tile's lower bound, and return the tile whose bound is least."""
+def _most_promising_tile(tiles: Tiles, queries: Queries, row: int) -> int:
     lowest, tile = np.float32(np.inf), 0
     for run in range(len(tiles.boxes)):
-        bound = multiply_add(_bound(tiles, queries, row, run), scale, lightest)
-        store(floor, run, bound)
-        if least(bound) < lowest:
+        bound = _bound(tiles, queries, row, run)
+        if lanes_below(bound, lowest):
             lowest = least(bound)
-            tile = run * WIDTH + pop_lane(lanes_up_to(bound, lowest))[0]
+            tile = run * WIDTH + pop_lane(~lanes_below(lowest, bound))[0]
     return tile
 
 
@@ -226,6 +235,36 @@ def _series_error(weight: float, belief: float) -> float:
 
 
 @helper
+def _mass(sums: Any, query: int) -> float:
+    mass = 0.0
+    for grade in range(len(sums)):
+        mass += sums[grade, query, 0]
+    return mass
+
+
+@helper
+def _heavy_cost(best: float, mass: float) -> float:
+    """The cost below which a rule is heavy, given the activation summed so far."""
+    cost = best - math.log2(HEAVY * max(mass * 2.0**-_LIFT, 1))
+    return np.float32(cost + 1e-6 * abs(cost))  # rounding must not hide the best rule
+
+
+@helper
+def _note_candidate(scratch: _Scratch, best: Any, query: int, tile: int, lowest: float) -> None:
+    """Keep a tile that may hold a heavy rule, and rescale the sums if it holds the best so far."""
+    sums = scratch.sums
+    scratch.candidates[query, tile // WIDTH] |= np.uint64(1) << np.uint64(tile % WIDTH)
+    if lowest < best[query]:
+        shrink = np.exp2(np.float64(lowest) - best[query])
+        for grade in range(len(sums)):
+            sums[grade, query, 0] *= shrink
+            sums[grade, query, 1] *= shrink**2
+            sums[grade, query, 2] *= shrink**3
+        best[query] = lowest
+    scratch.heavy_cost[query] = max(_heavy_cost(best[query], _mass(sums, query)), best[query])
+
+
+@helper
 def _finish(
     tiles: Tiles,
     queries: Queries,
@@ -236,28 +275,22 @@ def _finish(
     output: Fused,
 ) -> None:
     sums, support, best = scratch.sums, output.support[row], output.best[row]
-    mass = 0.0
-    for grade in range(len(support)):
-        mass += sums[grade, query, 0]
+    mass = _mass(sums, query)
     unit = 1 / mass if mass > 0 else 0.0
     for grade in range(len(support)):
         first, second, third = sums[grade, query, 0], sums[grade, query, 1], sums[grade, query, 2]
         support[grade] = unit * (first + unit * (second / 2 + unit * third / 3))
     output.concentration[row] = 0
-    if mass == 0:
-        return
 
-    heavy_cost = best + _LIFT - math.log2(HEAVY * mass)
-    for run in range(len(tiles.boxes)):
-        heavy_tiles = lanes_up_to(load(scratch.floor[query], run), heavy_cost) & _tiles_in(
-            tiles, run
-        )
-        while heavy_tiles:
-            tile, heavy_tiles = pop_lane(heavy_tiles)
+    heavy_cost = _heavy_cost(best, mass)
+    for run in range(len(tiles.boxes) if mass > 0 and heavy_cost > best else 0):
+        candidates = scratch.candidates[query, run]
+        while candidates:
+            tile, candidates = pop_lane(candidates)
             tile += run * WIDTH
             cost = _costs(tiles, queries, activation, row, tile)[1]
             store(scratch.lanes, 0, _activations(cost, best, activation.cutoff))
-            heavy_rules = lanes_up_to(cost, heavy_cost)
+            heavy_rules = lanes_below(cost, heavy_cost)
             while heavy_rules:
                 lane, heavy_rules = pop_lane(heavy_rules)
                 weight, count = min(scratch.lanes[lane] * unit, 1.0), tiles.count[tile, lane]
@@ -279,46 +312,45 @@ def _infer_block(
     scratch: _Scratch,
     output: Fused,
 ) -> None:
-    floor, sums, visitors, n_visitors, _ = scratch
+    sums, heavy_cost, candidates, visitors, _ = scratch
     best, nearest = output.best[first:last], output.nearest[first:last]
     for query in range(last - first):
         best[query] = nearest[query] = NEVER
         for grade in range(len(sums)):
             sums[grade, query, 0] = sums[grade, query, 1] = sums[grade, query, 2] = 0
         if skipping.margin < np.inf:
-            tile = _most_promising_tile(
-                tiles, queries, activation.scale[0], skipping.lightest, first + query, floor[query]
-            )
+            tile = _most_promising_tile(tiles, queries, first + query)
             best[query] = least(_costs(tiles, queries, activation, first + query, tile)[1])
+        heavy_cost[query] = _heavy_cost(best[query], 0.0)
 
+    n_groups = (last - first + WIDTH - 1) // WIDTH
     for run in range(len(tiles.boxes)):
-        for lane in range(WIDTH):
-            n_visitors[lane] = 0
-        for query in range(last - first):
-            needed = _tiles_in(tiles, run)
-            if skipping.margin < np.inf:
-                needed &= lanes_up_to(load(floor[query], run), best[query] + skipping.margin)
-            while needed:
-                lane, needed = pop_lane(needed)
-                visitors[lane, n_visitors[lane]] = query
-                n_visitors[lane] += 1
+        for query in range(n_groups * WIDTH):
+            needed = np.uint64(0)
+            if query < last - first:
+                candidates[query, run] = 0
+                needed = ~needed
+                if skipping.margin < np.inf:
+                    bound = _bound(tiles, queries, first + query, run)
+                    floor = multiply_add(bound, activation.scale[0], skipping.lightest)
+                    needed = ~lanes_below(best[query] + skipping.margin, floor)
+            visitors[query // WIDTH, query % WIDTH] = needed
+        for group in range(n_groups):
+            _transpose_bits(visitors[group])
 
-        for lane in range(WIDTH):
-            tile = run * WIDTH + lane
-            for visit in range(n_visitors[lane]):
-                query = visitors[lane, visit]
-                distance, cost = _costs(tiles, queries, activation, first + query, tile)
-                nearest[query] = min(nearest[query], least(distance))
-                floor[query, tile] = lowest = least(cost)
-                if lowest < best[query]:
-                    shrink = np.exp2(np.float64(lowest) - best[query])
-                    for grade in range(len(sums)):
-                        sums[grade, query, 0] *= shrink
-                        sums[grade, query, 1] *= shrink**2
-                        sums[grade, query, 2] *= shrink**3
-                    best[query] = lowest
-                fired = _activations(cost, best[query], activation.cutoff)
-                _accumulate(tiles, tile, fired, sums, query)
+        for tile in range(run * WIDTH, min((run + 1) * WIDTH, len(tiles.grade))):
+            for group in range(n_groups):
+                waiting = visitors[group, tile % WIDTH]
+                while waiting:
+                    query, waiting = pop_lane(waiting)
+                    query += group * WIDTH
+                    distance, cost = _costs(tiles, queries, activation, first + query, tile)
+                    if lanes_below(distance, nearest[query]):
+                        nearest[query] = least(distance)
+                    if lanes_below(cost, heavy_cost[query]):
+                        _note_candidate(scratch, best, query, tile, least(cost))
+                    fired = _activations(cost, best[query], activation.cutoff)
+                    _accumulate(tiles, tile, fired, sums, query)
 
     for query in range(last - first):
         _finish(tiles, queries, activation, first + query, query, scratch, output)

@@ -10,16 +10,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.polynomial import Chebyshev, Polynomial
 
 from torchbelief.kernels.tiles import WIDTH
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _MANTISSA_BITS = 23
+_EXP2_COEFFICIENTS = (
+    Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef.tolist()
+)
 
 
 class _LanesType(types.Type):
@@ -174,9 +179,9 @@ def least(builder: Any, x: Any) -> Any:
 
 
 @_operation(types.uint64)
-def lanes_up_to(builder: Any, x: Any, limit: Any) -> Any:
-    """A bit for each lane that is at most `limit`."""
-    return builder.bitcast(builder.fcmp_ordered("<=", x, limit), ir.IntType(WIDTH))
+def lanes_below(builder: Any, x: Any, limit: Any) -> Any:
+    """A bit for each lane where `x` is below `limit`."""
+    return builder.bitcast(builder.fcmp_ordered("<", x, limit), ir.IntType(WIDTH))
 
 
 @intrinsic
@@ -193,15 +198,13 @@ def pop_lane(typing: Any, bits: Any) -> Any:
 
 
 @_operation()
-def exp2(builder: Any, x: Any) -> Any:
-    """2**x to a relative 2e-7 for |x| < 125, and arbitrary bits beyond."""
+def exp2(builder: Any, x: Any, whole: Any) -> Any:
+    """2**(x + whole) to a relative 2e-7 while that is a normal number, and arbitrary bits beyond."""
     # Adding this constant rounds to a whole number, which then stands in the low bits.
-    rounder = _constant(1.5 * 2**_MANTISSA_BITS)
+    rounder = builder.fadd(_constant(1.5 * 2**_MANTISSA_BITS), whole)
     rounded = builder.fadd(x, rounder)
     remainder = builder.fsub(x, builder.fsub(rounded, rounder))
-    series = _polynomial(
-        builder, remainder, [math.log(2) ** n / math.factorial(n) for n in range(7)]
-    )
+    series = _polynomial(builder, remainder, _EXP2_COEFFICIENTS)
     exponent = builder.shl(builder.bitcast(rounded, _INTS), _constant(_MANTISSA_BITS))
     return builder.bitcast(builder.add(builder.bitcast(series, _INTS), exponent), _FLOATS)
 

@@ -12,23 +12,22 @@ import torch
 
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_TASK = 4_000_000
-_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD = 2
+# Kernels allocate nothing. Without Numba's runtime, passing an array costs no atomic count.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible."""
-    compile_ = {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **compile_)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package nor the home folder is writable
-        return numba.njit(**compile_)(function)
+        return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call, and inline it there."""
-    return numba.njit(
-        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )(function)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 # Numba's own thread pool resets torch's thread count and kills forked children.

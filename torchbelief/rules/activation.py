@@ -1,6 +1,7 @@
 """Which rules fire for a query, and with what weight."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ def activation_weights(
     tensor([[0.2500, 0.7500, 0.0000],
             [0.0000, 0.0000, 0.0000]])
     """
-    check_min_activation(min_activation)
+    check_share(min_activation, "min_activation")
     score = as_floats(log_match)
     if log_weight is not None:
         log_weight = as_floats(log_weight, like=score)
@@ -57,9 +58,9 @@ def activation_weights(
     return share_out(cut_off(score, min_activation))
 
 
-def check_min_activation(min_activation: float) -> None:
-    if isinstance(min_activation, str) or not 0 <= min_activation < 1:
-        raise ValueError(f"min_activation must be at least 0 and below 1; found {min_activation!r}")
+def check_share(value: float, name: str) -> None:
+    if not (isinstance(value, Real) and 0 <= value < 1):
+        raise ValueError(f"{name} must be at least 0 and below 1; found {value!r}")
 
 
 def cut_off(score: Tensor, min_activation: float) -> Tensor:

@@ -14,14 +14,14 @@ from torchbelief.evidence.transform import locate
 from torchbelief.rules import reliability
 from torchbelief.rules.activation import (
     activate_dynamically,
-    check_min_activation,
+    check_share,
     cut_off,
     keep_strongest,
     share_out,
 )
 from torchbelief.rules.attributes import Attributes, ExactBuffers, checked_grid
 from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.ebrb_fused import FusedPath, use_fused
+from torchbelief.rules.ebrb_fused import FusedPath, check_backend, use_fused
 from torchbelief.rules.matching import (
     Antecedents,
     check_matching,
@@ -376,7 +376,8 @@ skip_tolerance
 
     def _check_options(self) -> None:
         check_matching(self.matching)
-        check_min_activation(self.min_activation)
+        check_share(self.min_activation, "min_activation")
+        check_backend(self)
         check_sigma(self.second_sigma, "second_sigma")
         if self.activation not in ("static", "dynamic"):
             raise ValueError(f"activation must be 'static' or 'dynamic'; found {self.activation!r}")

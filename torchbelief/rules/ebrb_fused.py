@@ -14,6 +14,7 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_support
 from torchbelief.evidence.transform import locate
 from torchbelief.kernels import tiles as layout
+from torchbelief.rules.activation import check_share
 from torchbelief.rules.matching import to_features
 
 if TYPE_CHECKING:
@@ -35,13 +36,15 @@ _CODE_STEP = 2.0
 _NO_CUTOFF = 1e18
 
 
-def use_fused(module: "EBRB", rows: Tensor) -> bool:
-    """Whether a kernel runs. A backend that is requested by name runs or raises."""
+def check_backend(module: "EBRB") -> None:
     if module.backend not in ("auto", "fused", "torch"):
         raise ValueError(f"backend must be 'auto', 'fused' or 'torch'; found {module.backend!r}")
-    tolerance = module.skip_tolerance
-    if isinstance(tolerance, str) or not 0 <= tolerance < 1:
-        raise ValueError(f"skip_tolerance must be at least 0 and below 1; found {tolerance!r}")
+    check_share(module.skip_tolerance, "skip_tolerance")
+
+
+def use_fused(module: "EBRB", rows: Tensor) -> bool:
+    """Whether a kernel runs. A backend that is requested by name runs or raises."""
+    check_backend(module)
     if module.backend == "torch":
         return False
     obstacle = _obstacle(module, rows)

@@ -1,6 +1,7 @@
 """How well inputs match the antecedents of extended rules."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import torch
@@ -81,7 +82,7 @@ def check_matching(matching: str) -> None:
 
 
 def check_sigma(sigma: float | Tensor, name: str = "sigma") -> None:
-    if isinstance(sigma, str) or not 1e-8 <= sigma <= 1e8:
+    if not (isinstance(sigma, Real | Tensor) and 1e-8 <= sigma <= 1e8):
         raise ValueError(f"{name} must be a positive number from 1e-8 to 1e8; found {sigma!r}")
 
 

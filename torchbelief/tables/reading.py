@@ -70,7 +70,7 @@ def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
         raise ValueError(f"the header line holds numbers, not column names: {', '.join(names[:6])}")
 
     body = text[sum(map(len, lines[: layout.first_line])) :]
-    cells = [pc.utf8_trim_whitespace(column) for column in _split(body, layout).columns]
+    cells = [_trim(column) for column in _split(body, layout).columns]
     filled = [pc.not_equal(column, "") for column in cells]
     if not pc.all(rows := reduce(pc.or_, filled), min_count=0).as_py():
         cells = [column.filter(rows) for column in cells]
@@ -84,8 +84,10 @@ def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
 
 def _split(body: str, layout: Layout) -> pa.Table:
     positions = [str(index) for index in range(len(layout.names))]
-    return pyarrow.csv.read_csv(
-        pa.BufferReader((body + "\n").encode()),
+    # An open quote would silently swallow the rows after it, and this last one with them.
+    last_row = layout.separator.join(positions)
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(f"{body}\n{last_row}\n".encode()),
         pyarrow.csv.ReadOptions(column_names=positions, block_size=_CHARACTERS_TO_JUDGE),
         pyarrow.csv.ParseOptions(
             delimiter=layout.separator,
@@ -96,6 +98,15 @@ def _split(body: str, layout: Layout) -> pa.Table:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
     )
+    if table.slice(len(table) - 1).to_pylist() != [dict(zip(positions, positions, strict=True))]:
+        raise ValueError(f"a quote opens in row {len(table) - 1} (counted from 0) and never closes")
+    return table.slice(0, len(table) - 1)
+
+
+def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pc.any(pc.starts_with(cells, " ")).as_py():  # the parser keeps quotes that follow a space
+        cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
+    return pc.utf8_trim_whitespace(cells)
 
 
 def _known_kinds(

@@ -1,0 +1,132 @@
+import io
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from reference import assert_close
+
+import torchbelief as tb
+from torchbelief.cli import main
+
+
+@pytest.fixture
+def run(plots, tmp_path, monkeypatch, capsys, device):
+    """Run a command beside plots.csv and a model fitted on it. Gives the output, or the error."""
+    monkeypatch.chdir(tmp_path)
+    plots[0].assign(state=plots[1]).to_csv("plots.csv", index=False)
+
+    def run(command, fails=False):
+        options = [] if command.startswith("rules") else ["--device", str(device)]
+        monkeypatch.setattr(sys, "argv", ["torchbelief", *shlex.split(command), *options])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        run.output, run.notes = capsys.readouterr()
+        assert bool(exit_.value.code) == fails, exit_.value.code
+        return exit_.value.code if fails else run.output
+
+    run("fit plots.csv --target state --output model")
+    return run
+
+
+def test_predict_gives_the_estimators_answers(run):
+    assert "task: classification" in run.notes
+    answers = pd.read_csv(io.StringIO(run("predict model plots.csv")))
+    assert list(answers) == ["prediction", "ignorance", "belief_dry", "belief_wet"]
+    model, table = tb.load("model"), pd.read_csv("plots.csv")
+    assert answers.prediction.tolist() == model.predict(table).tolist()
+    assert_close(answers.iloc[:, 2:], model.predict_belief(table).belief, 1e-5)
+    assert (answers.prediction == table.state).mean() > 0.95
+
+
+def test_regression_on_parquet_with_options(run, plots):
+    plots[0].assign(twice=2 * plots[0].depth).to_parquet("plots.parquet")
+    run(
+        "fit plots.parquet --target TWICE --drop zone --set grades=7 --set matching=gaussian --output m"
+    )
+    assert "task: regression" in run.notes
+    model = tb.load("m")
+    assert (len(model.grades_), model.matching, model.n_features_in_) == (7, "gaussian", 4)
+    run("predict m plots.csv --output answers.parquet")
+    answers = pd.read_parquet("answers.parquet")
+    assert list(answers) == ["prediction", "ignorance", "lower", "upper"]
+    assert np.abs(answers.prediction - 2 * plots[0].depth).mean() < 0.2
+    assert "bounds under ignorance" in run("explain m plots.parquet")
+
+
+def test_rules_and_explain(run):
+    model = tb.load("model")
+    texts = model.rules_.text
+    assert run("rules model --limit 2").splitlines() == [f"0: {texts[0]}", f"1: {texts[1]}"]
+    run("rules model --output rules.csv")
+    assert pd.read_csv("rules.csv").text.tolist() == texts.tolist()
+    explanation = run("explain model plots.csv --row 10 --top 2")
+    assert "trees = missing" in explanation
+    behind = model.explain(pd.read_csv("plots.csv")[10:11], top=2)
+    assert re.findall(r"rule \d+: (.*)", explanation) == behind.text.tolist()
+
+
+def test_identifiers_are_not_learned_from(run):
+    table = pd.read_csv("plots.csv")
+    table.assign(name=[f"plot {index}" for index in table.index]).to_csv("named.csv", index=False)
+    run("fit named.csv --target state --output named")
+    assert "not learning from 'name'" in run.notes
+    assert run("predict named plots.csv") == run("predict model plots.csv")
+
+
+def test_evaluate_by_group_and_time_does_not_flatter(run):
+    random = np.random.default_rng(0)
+    machine = np.arange(40).repeat(6)
+    day = (pd.Timestamp("2026-01-01") + pd.to_timedelta(machine, "D")).strftime("%Y-%m-%d")
+    readings = random.normal(size=(40, 2))[machine] + 0.001 * random.normal(size=(240, 2))
+    table = pd.DataFrame(readings, columns=["a", "b"]).assign(
+        day=day, fault=random.integers(0, 2, 40)[machine]
+    )
+    table.to_csv("sensors.csv", index=False)
+
+    def accuracy(options):
+        output = run(f"evaluate sensors.csv --target fault --folds 3 --set sigma=0.1 {options}")
+        assert "random forest" in output
+        return float(re.search(r"^ebrb +(\S+)", output, re.MULTILINE)[1])
+
+    assert accuracy("--drop day") > 0.95
+    assert accuracy("--group day") < 0.75
+    assert accuracy("--time day") < 0.75
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --target state --output model", "no file absent.csv"),
+        ("fit plots.csv --target height --output model", "'height' is not a column"),
+        ("fit plots.csv --target trees --output model", "'trees' is missing in row 10"),
+        (
+            "fit plots.csv --target state --task regression --output model",
+            "'state' should hold numbers",
+        ),
+        ("fit plots.csv --target state --set width=2 --output model", "found 'width=2'"),
+        ("fit plots.csv --target state --set sigma=[1] --output model", "sigma must be"),
+        ("fit plots.csv --target state --output plots.csv", "would overwrite the input"),
+        ("fit plots.csv --target state --output absent/model", "no folder absent"),
+        ("predict plots.csv plots.csv", "not a torchbelief model"),
+        ("predict model model", "model"),
+        ("explain model plots.csv --row 240", "no row 240"),
+        ("evaluate plots.csv --target state --time soil --folds 2", "year first"),
+    ],
+)
+def test_errors_are_one_line_and_lose_nothing(run, tmp_path, command, message):
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    error = run(command, fails=True)
+    assert message in error
+    assert "\n" not in error
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "torchbelief", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "explain" in result.stdout
+    assert not re.search(r"\| +(torch|numpy|pandas|sklearn|numba)$", result.stderr, re.MULTILINE)

@@ -1,0 +1,91 @@
+"""What only large inputs show: skipping, blocks, threads, forks."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import assert_close
+
+PLAIN = {"matching": "gaussian", "learn_weights": False, "honest_ignorance": False}
+
+
+def table(n_rows, n_attributes, seed=0):
+    random = np.random.default_rng(seed)
+    return random.random((n_rows, n_attributes)), random.integers(0, 5, n_rows)
+
+
+@pytest.mark.parametrize("sigma", [0.02, 0.3])
+@pytest.mark.parametrize("n_attributes", [2, 16])
+def test_agrees_with_float64(classifier, regressor, sigma, n_attributes):
+    (X, y), rows = table(9000, n_attributes), table(1000, n_attributes, 1)[0]
+    for kind, target in (classifier, y), (regressor, y + X[:, 0]):
+        fused, exact = (
+            kind(**PLAIN, sigma=sigma, **own).fit(X, target).predict_belief(rows).belief
+            for own in ({"backend": "fused"}, {"dtype": "float64"})
+        )
+        assert_close(fused, exact, 1e-4)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 100), st.floats(0.03, 0.5), st.sampled_from([1e-6, 1e-3, 0.1]))
+def test_skipping_keeps_its_bound_and_the_nearest_rule(classifier, seed, sigma, tolerance):
+    X, y = table(6000, 3, seed)
+    weights = np.random.default_rng(seed).lognormal(0, 3, len(X))
+    model = classifier(sigma=sigma, learn_weights=False, skip_tolerance=tolerance).fit(
+        X, y, weights
+    )
+    rows = table(200, 3, seed + 1)[0]
+    rows[::7, 0] = np.nan
+    skipping = model.predict_belief(rows)
+    dense = model.set_params(skip_tolerance=0).predict_belief(rows)
+    assert_close(skipping.belief, dense.belief, 2 * tolerance + 1e-6)
+    assert_close(skipping.ignorance, dense.ignorance, 1e-7)
+
+
+def test_the_cpu_kernel_does_skip(classifier):
+    X = np.linspace(0, 1, 6400)[:, None]
+    model = classifier(**PLAIN, sigma=0.05, device="cpu").fit(X, X[:, 0] > 0.5)
+    assert model.predict_proba([[0.435]])[0, 1] == 0
+    assert 0 < model.set_params(skip_tolerance=0).predict_proba([[0.435]])[0, 1] < 1e-6
+
+
+@pytest.fixture(scope="module")
+def fitted(classifier):
+    model = classifier(sigma=0.5, learn_weights=False).fit(*table(3000, 4))
+    rows = table(9000, 4, 1)[0]
+    return model, rows, model.predict_proba(rows)
+
+
+def test_answers_depend_on_neither_batch_nor_threads(fitted):
+    model, rows, expected = fitted
+    assert_close(model.predict_proba(rows[::-7]), expected[::-7], 2e-7)
+    assert_close(model.predict_proba(rows[[4321]]), expected[[4321]], 2e-7)
+    n_threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        assert_close(model.predict_proba(rows), expected, 2e-7)
+        assert torch.get_num_threads() == 1
+    finally:
+        torch.set_num_threads(n_threads)
+
+
+def test_several_callers_at_once(fitted):
+    model, rows, expected = fitted
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(
+            np.concatenate(list(pool.map(model.predict_proba, np.split(rows, 6)))), expected, 2e-7
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_after_a_fork(fitted, device):
+    if device.type == "cuda":
+        pytest.skip("CUDA does not survive a fork")
+    model, rows, expected = fitted
+    # torch's own OpenMP threads hang in a forked child, whatever calls them.
+    with multiprocessing.get_context("fork").Pool(1, torch.set_num_threads, (1,)) as pool:
+        assert_close(pool.apply_async(model.predict_proba, (rows,)).get(60), expected, 2e-7)
