@@ -73,7 +73,7 @@ def _show(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.15g}"
+        return f"{value:.6g}" if abs(float(value)) < 1e6 else f"{value:.15g}"
     return str(value)
 
 

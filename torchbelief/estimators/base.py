@@ -52,7 +52,7 @@ class BeliefEstimator(BaseEstimator):
         bounds `lower` and `upper`; and `second_pass` for a model that may need one.
         """
 
-        def columns(rows: Tensor) -> Sequence[Tensor]:
+        def columns(rows: Tensor) -> Sequence[Any]:
             joint, rate = self.module_.infer(rows, rated=self.honest_ignorance)
             result = joint if rate is None else shift_to_ignorance(joint, rate)
             return self._decide(joint), result.ignorance, self._detail(result), result.second_pass
@@ -101,12 +101,12 @@ class BeliefEstimator(BaseEstimator):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     def _set_columns(self, columns: Columns, X: Any) -> None:
         self.columns_ = columns
         self.n_features_in_ = len(columns.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(columns.names, dtype=object)
 

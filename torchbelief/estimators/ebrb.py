@@ -177,7 +177,7 @@ class _EBRBEstimator(BeliefEstimator):
         self.n_samples_seen_ = len(table) + (self.n_samples_seen_ if extend else 0)
         self.n_rules_tuned_ = len(rows) if tune else self.n_rules_tuned_
         self.module_, self.sample_weight_, self.training_rows_ = module, weights, training_rows
-        vars(self).update(outcome.fitted)
+        self.__dict__.update(outcome.fitted)
         return self
 
     def _build(
@@ -198,9 +198,7 @@ class _EBRBEstimator(BeliefEstimator):
                 raise ValueError(f"{name} must be True or False; found {getattr(self, name)!r}")
         counts, rule_weights = _split_weights(weights)
         rule_weights = rule_weights * outcome.weights
-        n_references, spacing = (
-            (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
-        )
+        n_references, spacing = self._automatic_grid()
         spacing = spacing if self.spacing == "auto" else self.spacing
         module = EBRB(
             torch.from_numpy(rows).to(device),
@@ -223,7 +221,7 @@ class _EBRBEstimator(BeliefEstimator):
         )
         with torch.no_grad():
             if self.rule_weights == "liu":
-                module.log_rule_weights += liu_weights(module, self.verbose).log()
+                module.log_rule_weights.add_(liu_weights(module, self.verbose).log())
             distinct = merge_copies(module)
             if tune:
                 self._tune(distinct)
@@ -232,6 +230,10 @@ class _EBRBEstimator(BeliefEstimator):
             module.log_attribute_weights.copy_(distinct.log_attribute_weights)
         module.second_pass, module.usual_distance = distinct.second_pass, distinct.usual_distance
         return module
+
+    def _automatic_grid(self) -> tuple[int, str]:
+        """The papers' matchings stop telling values apart beyond one step, so need a coarse grid."""
+        return (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
 
     def _starting_values(self, columns: Columns) -> dict[str, Any]:
         values = {}
@@ -426,8 +428,9 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
 
     Parameters
     ----------
-    grades : int or list of float
-        How many even steps span the target's range, or the grades themselves.
+    grades : int, list of float or "auto"
+        How many grades span the target's range evenly, or the grades themselves. "auto" is 11
+        under cumulative matching, and otherwise 5.
     matching, sigma, references, ...
         As in `EBRBClassifier`.
 
@@ -452,7 +455,7 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
         sigma: float | str = "auto",
         references: Any = "auto",
         spacing: str = "auto",
-        grades: Any = 5,
+        grades: Any = "auto",
         learn_weights: bool = True,
         attribute_weights: Any = None,
         rule_weights: str = "uniform",
@@ -480,7 +483,9 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
         targets = inputs.finite_numbers(target)[kept]
         if extend:
             targets = np.concatenate([to_numpy(self.module_.targets), targets])
-        grades = grid_for(self.grades, targets, weights, "uniform", "grades")
+        automatic = isinstance(self.grades, str) and self.grades == "auto"
+        setting = self._automatic_grid()[0] if automatic else self.grades
+        grades = grid_for(setting, targets, weights, "uniform", "grades")
         if len(grades) == 1:  # a constant target
             grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
         return _Outcome({"targets": targets, "utilities": grades}, 1.0, {})

@@ -243,9 +243,9 @@ def _mass(sums: Any, query: int) -> float:
 
 
 @helper
-def _heavy_cost(best: float, mass: float) -> float:
+def _heavy_cost(best: float, mass: float) -> Any:
     """The cost below which a rule is heavy, given the activation summed so far."""
-    cost = best - math.log2(HEAVY * max(mass * 2.0**-_LIFT, 1))
+    cost = best - math.log2(HEAVY * max(mass * 2.0 ** -float(_LIFT), 1.0))
     return np.float32(cost + 1e-6 * abs(cost))  # rounding must not hide the best rule
 
 

@@ -6,6 +6,8 @@ joins a query's tiles, and revisits the few that hold a heavy rule for ER's exac
 Loops with a bound known only at run time use `while`: Triton 3.6's interpreter needs that.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -13,7 +15,10 @@ import triton.language as tl
 from torchbelief.kernels import tiles as layout
 from torchbelief.kernels.tiles import Activation, Fused, Queries, Tiles
 
-Pointer = Block = Scalar = tl.tensor
+# Triton gives `int` and `float` annotations a meaning of its own, so its values have these.
+Pointer = Any
+Block = Any
+Scalar = Any
 
 WIDTH = tl.constexpr(layout.WIDTH)
 GAUSSIAN = tl.constexpr(layout.GAUSSIAN)

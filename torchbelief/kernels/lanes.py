@@ -94,7 +94,7 @@ def _constant(value: float) -> Any:
     return (_INTS if isinstance(value, int) else _FLOATS)([value] * WIDTH)
 
 
-def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+def _polynomial(builder: Any, x: Any, coefficients: list[Any]) -> Any:
     value = _constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         value = _llvm(builder, "fmuladd", _FLOATS, value, x, _constant(coefficient))

@@ -387,6 +387,6 @@ skip_tolerance
 
 
 def _as_data(values: Any) -> Tensor:
-    return (
-        values.double() if isinstance(values, Tensor) else torch.tensor(values, dtype=torch.float64)
-    )
+    if isinstance(values, Tensor):
+        return values.double()
+    return torch.tensor(values, dtype=torch.float64, device="cpu")

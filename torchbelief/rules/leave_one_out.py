@@ -1,7 +1,7 @@
 """An extended rule base's own rows as validation data, each answered by the other rules."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ def merge_copies(module: EBRB) -> EBRB:
     copies = np.bincount(group, counts)
     mass = np.bincount(group, counts * module.rule_weights.detach().cpu().numpy())
     kept = torch.as_tensor(first, device=module.rows.device)
-    merged = {
+    merged: dict[str, Any] = {
         "rows": module.rows[kept],
         "targets": module.targets[kept],
         "counts": copies,

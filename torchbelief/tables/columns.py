@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-Table = pd.DataFrame | np.ndarray
+Table = Any  # a DataFrame or a 2-D array
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIME_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}

@@ -1,6 +1,7 @@
 """Reading a table from a CSV or Parquet file."""
 
 import io
+import math
 import os
 from collections.abc import Collection
 from functools import reduce
@@ -58,10 +59,11 @@ def read_table(
 
 
 def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
-    decoded = charset_normalizer.from_bytes(content).best()
-    if decoded is None:
+    # On a short table with a few symbols, the library ranks other code pages above valid UTF-8.
+    readings = charset_normalizer.from_bytes(content, threshold=math.inf)
+    text = str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
+    if "\0" in text:
         raise ValueError("it is not text; tables are read from CSV and .parquet files")
-    text = str(decoded)
     lines = list(islice(io.StringIO(text[:_CHARACTERS_TO_JUDGE], newline=""), _LINES_TO_JUDGE))
     layout = find_layout(lines)
     names = [name for name in layout.names if name]
