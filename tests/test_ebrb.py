@@ -108,7 +108,7 @@ def test_a_seed_gives_one_model_whatever_the_order_of_rows(classifier):
 def test_sampled_sums_are_unbiased(tensor):
     mass = np.random.default_rng(0).lognormal(0, 1.5, 200)
     generator, log_mass = torch.Generator().manual_seed(0), tensor(np.log(mass))
-    samples = (draw(log_mass, 20, generator) for _ in range(1000))
+    samples = (draw(torch.topk, log_mass, 20, generator) for _ in range(1000))
     totals = [(log_mass[items].exp() / chance).sum().item() for items, chance in samples]
     assert_close(np.mean(totals) / mass.sum(), 1, 0.02)
 

@@ -4,11 +4,15 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_close
+
+from torchbelief.rules.ebrb_definition import Definition
+from torchbelief.rules.ebrb_fused import Fused
 
 PLAIN = {"matching": "gaussian", "learn_weights": False, "honest_ignorance": False}
 
@@ -46,11 +50,36 @@ def test_skipping_keeps_its_bound_and_the_nearest_rule(classifier, seed, sigma, 
     assert_close(skipping.ignorance, dense.ignorance, 1e-7)
 
 
+@pytest.mark.parametrize("matching", ["cumulative", "reciprocal", "clipped"])
+def test_the_search_kernel_finds_the_definitions_rules(classifier, matching):
+    X, y = table(2000, 3)
+    model = classifier(matching, sigma=0.5, learn_weights=False, device="cpu").fit(X, y, y + 1)
+    module, rows = model.module_, table(300, 3, 1)[0]
+    with torch.no_grad():
+        arguments = *module.queries(torch.tensor(rows)), torch.tensor(X[:, 0]).log(), 120
+        (scores, rules), exact = (
+            engine(module).search(*arguments) for engine in (Fused, Definition)
+        )
+    fires = exact[0].isfinite()
+    assert scores.isfinite().equal(fires)
+    assert_close(scores[fires].exp(), exact[0][fires].exp(), 1e-6)
+    assert (rules == exact[1])[fires].float().mean() > 0.999
+    pd.testing.assert_frame_equal(
+        model.explain(rows), model.set_params(backend="torch").explain(rows), atol=1e-5
+    )
+
+
+def test_the_backend_has_no_say_in_what_is_learned(classifier):
+    X, y = table(2000, 3)
+    fused, plain = (classifier(backend=name).fit(X, X[:, 0] > y / 4) for name in ("fused", "torch"))
+    assert_close(fused.attribute_weights_, plain.attribute_weights_, 0)
+
+
 def test_the_cpu_kernel_does_skip(classifier):
     X = np.linspace(0, 1, 6400)[:, None]
     model = classifier(**PLAIN, sigma=0.05, device="cpu").fit(X, X[:, 0] > 0.5)
-    assert model.predict_proba([[0.435]])[0, 1] == 0
-    assert 0 < model.set_params(skip_tolerance=0).predict_proba([[0.435]])[0, 1] < 1e-6
+    assert model.predict_proba([[0.425]])[0, 1] == 0
+    assert 0 < model.set_params(skip_tolerance=0).predict_proba([[0.425]])[0, 1] < 1e-6
 
 
 @pytest.fixture(scope="module")

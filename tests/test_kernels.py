@@ -143,6 +143,6 @@ def test_the_kernel_runs_by_default_and_only_where_it_can(tensor, monkeypatch, d
     with torch.enable_grad():
         assert module(queries).belief.requires_grad
     assert not calls
-    monkeypatch.setattr(module, "infer_by_definition", None)
+    monkeypatch.setattr(ebrb_fused, "Definition", None)
     module(queries)
     assert calls == [1]

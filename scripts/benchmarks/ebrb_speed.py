@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,6 +63,10 @@ def predict_large(options: Namespace) -> Iterator[dict]:
     return predict(options, 100_000)
 
 
+def _each(function: Callable, batches: list) -> list:
+    return [function(batch) for batch in batches]
+
+
 def desdeo(options: Namespace) -> Iterator[dict]:
     """20,000 rules x 10,000 rows; desdeo-brb is timed on 64 rows at its best batch, and scaled."""
     if find_spec("desdeo_brb") is None:
@@ -73,10 +77,8 @@ def desdeo(options: Namespace) -> Iterator[dict]:
         peer = desdeo_predictor(same.module_)
         difference = np.abs(peer(rows[:16]) - same.predict_belief(rows[:16]).belief).max(1)
         assert np.median(difference) < 1e-4, "the peer computes something else"
-        theirs = min(
-            seconds(lambda p=peer, parts=np.split(rows[:64], n): list(map(p, parts)), 1, warm=False)
-            for n in (1, 8, 32)
-        ) * (len(rows) / 64)
+        batched = (partial(_each, peer, np.split(rows[:64], n)) for n in (1, 8, 32))
+        theirs = min(seconds(run, 1, warm=False) for run in batched) * len(rows) / 64
         scaled = seconds(partial(same.predict, rows), 2)
         default = seconds(partial(kind().fit(X, y).predict, rows), 2)
         yield shape | {

@@ -9,37 +9,28 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
+from torchbelief.kernels.costs_cpu import distance_bounds, tile_costs, work_per_row
 from torchbelief.kernels.lanes import (
     Lanes,
     exp2,
     lanes_below,
     least,
     load,
-    log2,
-    maximum,
-    minimum,
     multiply_add,
     pop_lane,
-    splat,
-    sqrt,
     store,
     total,
     where_below,
 )
-from torchbelief.kernels.runtime import helper, kernel, run_in_parts
+from torchbelief.kernels.runtime import as_arrays, helper, kernel, run_in_parts
 from torchbelief.kernels.tiles import (
-    CLIPPED,
     GAUSSIAN,
     HEAVY,
-    MISMATCH,
     NEVER,
-    RECIPROCAL,
     WIDTH,
-    ZERO_MATCH,
     Activation,
-    Fused,
+    Output,
     Queries,
     Tiles,
 )
@@ -67,16 +58,15 @@ class _Skipping(NamedTuple):
     margin: Any  # tiles that cost this much more than the best rule are skipped
 
 
-def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Fused:
+def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Output:
     """Run the kernel. Skipped tiles hold less than `tolerance` of a query's total activation."""
-    n_rows, n_attributes = queries.slot.shape
-    n_tiles, n_grades = len(tiles.grade), len(tiles.grade_start) - 1
-    result = Fused.empty(tiles, queries)
-    rules, rows, settings, output = map(_as_arrays, (tiles, queries, activation, result))
+    n_grades = len(tiles.grade_start) - 1
+    result = Output.empty(tiles, queries)
+    rules, rows, settings, output = map(as_arrays, (tiles, queries, activation, result))
     skipping = _skipping(rules, settings, tolerance)
 
-    def task(start: int, stop: int) -> None:
-        block = min(_BLOCK, stop - start)
+    def task(first: int, last: int) -> None:
+        block = last - first
         scratch = _Scratch(
             np.empty((n_grades, block, 3)),
             np.empty(block, np.float32),
@@ -84,11 +74,12 @@ def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: flo
             np.empty((math.ceil(block / WIDTH), WIDTH), np.uint64),
             np.empty(WIDTH, np.float32),
         )
-        for first in range(start, stop, _BLOCK):
-            last = min(first + _BLOCK, stop)
-            _infer_block(rules, rows, settings, skipping, first, last, scratch, output)
+        _infer_block(rules, rows, settings, skipping, first, last, scratch, output)
 
-    run_in_parts(task, n_rows, n_tiles * WIDTH * (n_attributes + 8))
+    # With very many classes, smaller blocks keep the sums small.
+    run_in_parts(
+        task, len(queries.slot), work_per_row(tiles, queries), min(_BLOCK, 2**19 // n_grades + 1)
+    )
     return result
 
 
@@ -104,62 +95,6 @@ def _skipping(tiles: Tiles, activation: Activation, tolerance: float) -> _Skippi
     lightest = activation.bias.min()
     weight = (tiles.count * np.exp2(np.maximum(lightest - activation.bias, _FLUSH))).sum()
     return _Skipping(lightest, np.float32(math.log2(weight / tolerance)))
-
-
-def _as_arrays(fields: Any) -> Any:
-    return type(fields)(*(f.numpy() if isinstance(f, Tensor) else f for f in fields))
-
-
-@helper
-def _squared_distance(tiles: Tiles, queries: Queries, row: int, attribute: int, tile: int) -> Lanes:
-    place = 2 * (tile * tiles.table.shape[1] + queries.slot[row, attribute])
-    gap = load(tiles.table, place) - queries.offset[row, attribute]
-    if attribute >= tiles.n_numeric:
-        return minimum(gap * gap, MISMATCH)
-    return multiply_add(gap, gap, load(tiles.table, place + 1))
-
-
-@helper
-def _costs(
-    tiles: Tiles, queries: Queries, activation: Activation, row: int, tile: int
-) -> tuple[Lanes, Lanes]:
-    """The weighted squared distance from a query to each rule of a tile, and the rule's cost."""
-    distance, cost = splat(0.0), load(activation.bias, tile)
-    # Two loops, so that the test for a categorical attribute is compiled out of each.
-    for attribute in range(tiles.n_numeric):
-        squared = _squared_distance(tiles, queries, row, attribute, tile)
-        distance = multiply_add(queries.weight[row, attribute], squared, distance)
-    for attribute in range(tiles.n_numeric, queries.slot.shape[1]):
-        squared = _squared_distance(tiles, queries, row, attribute, tile)
-        distance = multiply_add(queries.weight[row, attribute], squared, distance)
-    if activation.matching == GAUSSIAN:
-        return distance, multiply_add(distance, activation.scale[0], cost)
-    for attribute in range(queries.slot.shape[1]):
-        length = sqrt(_squared_distance(tiles, queries, row, attribute, tile))
-        if activation.matching == RECIPROCAL:
-            mismatch = log2(1.0 + length)
-        else:
-            degree = 1.0 - length * (1.0 if activation.matching == CLIPPED else math.sqrt(0.5))
-            mismatch = where_below(degree, ZERO_MATCH, NEVER, 0.0 - log2(degree))
-        cost = multiply_add(queries.weight[row, attribute], mismatch, cost)
-    return distance, cost
-
-
-@helper
-def _bound(tiles: Tiles, queries: Queries, row: int, run: int) -> Lanes:
-    """For each of a run of WIDTH tiles, a distance that none of its rules is nearer than."""
-    bound = splat(0.0)
-    for attribute in range(queries.slot.shape[1]):
-        place = 3 * (run * tiles.boxes.shape[1] + queries.slot[row, attribute])
-        offset = queries.offset[row, attribute]
-        gap = offset - minimum(
-            maximum(load(tiles.boxes, place), offset), load(tiles.boxes, place + 1)
-        )
-        squared = multiply_add(gap, gap, load(tiles.boxes, place + 2))
-        if attribute >= tiles.n_numeric:
-            squared = minimum(squared, MISMATCH)
-        bound = multiply_add(queries.weight[row, attribute], squared, bound)
-    return bound
 
 
 @helper
@@ -186,7 +121,7 @@ def _transpose_bits(rows: Any) -> None:
 def _most_promising_tile(tiles: Tiles, queries: Queries, row: int) -> int:
     lowest, tile = np.float32(np.inf), 0
     for run in range(len(tiles.boxes)):
-        bound = _bound(tiles, queries, row, run)
+        bound = distance_bounds(tiles, queries, row, run)
         if lanes_below(bound, lowest):
             lowest = least(bound)
             tile = run * WIDTH + pop_lane(~lanes_below(lowest, bound))[0]
@@ -272,7 +207,7 @@ def _finish(
     row: int,
     query: int,
     scratch: _Scratch,
-    output: Fused,
+    output: Output,
 ) -> None:
     sums, support, best = scratch.sums, output.support[row], output.best[row]
     mass = _mass(sums, query)
@@ -280,7 +215,7 @@ def _finish(
     for grade in range(len(support)):
         first, second, third = sums[grade, query, 0], sums[grade, query, 1], sums[grade, query, 2]
         support[grade] = unit * (first + unit * (second / 2 + unit * third / 3))
-    output.concentration[row] = 0
+    output.mass[row], output.concentration[row] = mass * 2.0 ** -float(_LIFT), 0
 
     heavy_cost = _heavy_cost(best, mass)
     for run in range(len(tiles.boxes) if mass > 0 and heavy_cost > best else 0):
@@ -288,7 +223,7 @@ def _finish(
         while candidates:
             tile, candidates = pop_lane(candidates)
             tile += run * WIDTH
-            cost = _costs(tiles, queries, activation, row, tile)[1]
+            cost = tile_costs(tiles, queries, activation, row, tile)[1]
             store(scratch.lanes, 0, _activations(cost, best, activation.cutoff))
             heavy_rules = lanes_below(cost, heavy_cost)
             while heavy_rules:
@@ -310,7 +245,7 @@ def _infer_block(
     first: int,
     last: int,
     scratch: _Scratch,
-    output: Fused,
+    output: Output,
 ) -> None:
     sums, heavy_cost, candidates, visitors, _ = scratch
     best, nearest = output.best[first:last], output.nearest[first:last]
@@ -320,7 +255,7 @@ def _infer_block(
             sums[grade, query, 0] = sums[grade, query, 1] = sums[grade, query, 2] = 0
         if skipping.margin < np.inf:
             tile = _most_promising_tile(tiles, queries, first + query)
-            best[query] = least(_costs(tiles, queries, activation, first + query, tile)[1])
+            best[query] = least(tile_costs(tiles, queries, activation, first + query, tile)[1])
         heavy_cost[query] = _heavy_cost(best[query], 0.0)
 
     n_groups = (last - first + WIDTH - 1) // WIDTH
@@ -331,7 +266,7 @@ def _infer_block(
                 candidates[query, run] = 0
                 needed = ~needed
                 if skipping.margin < np.inf:
-                    bound = _bound(tiles, queries, first + query, run)
+                    bound = distance_bounds(tiles, queries, first + query, run)
                     floor = multiply_add(bound, activation.scale[0], skipping.lightest)
                     needed = ~lanes_below(best[query] + skipping.margin, floor)
             visitors[query // WIDTH, query % WIDTH] = needed
@@ -344,7 +279,7 @@ def _infer_block(
                 while waiting:
                     query, waiting = pop_lane(waiting)
                     query += group * WIDTH
-                    distance, cost = _costs(tiles, queries, activation, first + query, tile)
+                    distance, cost = tile_costs(tiles, queries, activation, first + query, tile)
                     if lanes_below(distance, nearest[query]):
                         nearest[query] = least(distance)
                     if lanes_below(cost, heavy_cost[query]):

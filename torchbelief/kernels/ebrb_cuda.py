@@ -6,19 +6,12 @@ joins a query's tiles, and revisits the few that hold a heavy rule for ER's exac
 Loops with a bound known only at run time use `while`: Triton 3.6's interpreter needs that.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
 from torchbelief.kernels import tiles as layout
-from torchbelief.kernels.tiles import Activation, Fused, Queries, Tiles
-
-# Triton gives `int` and `float` annotations a meaning of its own, so its values have these.
-Pointer = Any
-Block = Any
-Scalar = Any
+from torchbelief.kernels.tiles import Activation, Output, Queries, Tiles
 
 WIDTH = tl.constexpr(layout.WIDTH)
 GAUSSIAN = tl.constexpr(layout.GAUSSIAN)
@@ -38,11 +31,11 @@ TILES_PER_STEP = 32
 _SUMMARY_CELLS = 2**26
 
 
-def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Fused:
+def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Output:
     """Run the kernels. They visit every tile, which meets any `tolerance`."""
     n_rows, n_attributes = queries.slot.shape
     n_tiles, n_slots = tiles.table.shape[:2]
-    result = Fused.empty(tiles, queries)
+    result = Output.empty(tiles, queries)
     step = max(1, _SUMMARY_CELLS // (FIELDS.value * n_tiles))
     summary = queries.offset.new_empty(min(step, n_rows), n_tiles, FIELDS.value)
     shared = (
@@ -84,19 +77,19 @@ def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: flo
 
 @triton.jit
 def _costs(
-    table: Pointer,
-    slot: Pointer,
-    offset: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    scale: Pointer,
-    rows: Block,
-    tile: Scalar,
-    n_slots: Scalar,
+    table: tl.tensor,
+    slot: tl.tensor,
+    offset: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    rows: tl.tensor,
+    tile: tl.tensor,
+    n_slots: tl.tensor,
     ATTRIBUTES: tl.constexpr,
     NUMERIC: tl.constexpr,
     MATCHING: tl.constexpr,
-) -> tuple[Block, Block]:
+) -> tuple[tl.tensor, tl.tensor]:
     """The weighted squared distance from each row to each rule of a tile, and the rule's cost."""
     lanes = tl.arange(0, WIDTH)[None, :]
     table += tile.to(tl.int64) * n_slots * (2 * WIDTH)
@@ -124,7 +117,7 @@ def _costs(
 
 
 @triton.jit
-def _powers(activation: Block, belief: Block) -> tuple[Block, Block, Block]:
+def _powers(activation: tl.tensor, belief: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """``a**m * (1 - (1 - belief)**m)`` for m = 1, 2, 3."""
     first = activation * belief
     other = activation - first
@@ -134,20 +127,20 @@ def _powers(activation: Block, belief: Block) -> tuple[Block, Block, Block]:
 
 @triton.jit(do_not_specialize=["n_slots", "n_tiles", "first", "size"])
 def summarise_tiles(
-    table: Pointer,
-    fraction: Pointer,
-    count: Pointer,
-    slot: Pointer,
-    offset: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    scale: Pointer,
-    summary: Pointer,
-    cutoff: Scalar,
-    n_slots: Scalar,
-    n_tiles: Scalar,
-    first: Scalar,
-    size: Scalar,
+    table: tl.tensor,
+    fraction: tl.tensor,
+    count: tl.tensor,
+    slot: tl.tensor,
+    offset: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    summary: tl.tensor,
+    cutoff: tl.tensor,
+    n_slots: tl.tensor,
+    n_tiles: tl.tensor,
+    first: tl.tensor,
+    size: tl.tensor,
     ATTRIBUTES: tl.constexpr,
     NUMERIC: tl.constexpr,
     MATCHING: tl.constexpr,
@@ -181,7 +174,7 @@ def summarise_tiles(
 
 
 @triton.jit
-def _series(place: Pointer, mask: Block, unit: Block) -> Block:
+def _series(place: tl.tensor, mask: tl.tensor, unit: tl.tensor) -> tl.tensor:
     """Three terms of ER's logarithm over some tiles, from their power sums at `place`."""
     first = tl.load(place, mask, other=0.0)
     second = tl.load(place + 1, mask, other=0.0)
@@ -190,7 +183,7 @@ def _series(place: Pointer, mask: Block, unit: Block) -> Block:
 
 
 @triton.jit
-def _logarithm(weight: Block, belief: Block) -> Block:
+def _logarithm(weight: tl.tensor, belief: tl.tensor) -> tl.tensor:
     """ER's ``log(1 + weight * belief / (1 - weight))``. Triton has no log1p for the light rules."""
     first, second, third = _powers(weight, belief)
     exact = tl.log(1 + first / tl.maximum(1 - weight, 1e-9))
@@ -199,25 +192,26 @@ def _logarithm(weight: Block, belief: Block) -> Block:
 
 @triton.jit(do_not_specialize=["n_slots", "n_tiles", "first", "n_grades"])
 def join_tiles(
-    table: Pointer,
-    fraction: Pointer,
-    count: Pointer,
-    slot: Pointer,
-    offset: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    scale: Pointer,
-    summary: Pointer,
-    cutoff: Scalar,
-    n_slots: Scalar,
-    n_tiles: Scalar,
-    first: Scalar,
-    grade_start: Pointer,
-    n_grades: Scalar,
-    support_out: Pointer,
-    nearest_out: Pointer,
-    best_out: Pointer,
-    concentration_out: Pointer,
+    table: tl.tensor,
+    fraction: tl.tensor,
+    count: tl.tensor,
+    slot: tl.tensor,
+    offset: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    summary: tl.tensor,
+    cutoff: tl.tensor,
+    n_slots: tl.tensor,
+    n_tiles: tl.tensor,
+    first: tl.tensor,
+    grade_start: tl.tensor,
+    n_grades: tl.tensor,
+    support_out: tl.tensor,
+    nearest_out: tl.tensor,
+    best_out: tl.tensor,
+    mass_out: tl.tensor,
+    concentration_out: tl.tensor,
     ATTRIBUTES: tl.constexpr,
     NUMERIC: tl.constexpr,
     MATCHING: tl.constexpr,
@@ -246,6 +240,7 @@ def join_tiles(
     total = tl.sum(masses * tl.exp2(best - lowest))
     best_weight = tl.where(total > 0, 1 / tl.maximum(total, 1e-30), 0.0)
     tl.store(best_out + row, best)
+    tl.store(mass_out + row, total)
     tl.store(nearest_out + row, tl.min(nearest))
 
     concentration, carried = 0.0, 0.0

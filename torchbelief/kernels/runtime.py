@@ -1,10 +1,10 @@
 """Compiling Numba kernels, and running them on as many threads as torch uses."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numba
@@ -12,7 +12,6 @@ import torch
 
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_TASK = 4_000_000
-_TASKS_PER_THREAD = 2
 # Kernels allocate nothing. Without Numba's runtime, passing an array costs no atomic count.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -40,13 +39,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_in_parts(task: Callable[[int, int], None], n_rows: int, work_per_row: int) -> None:
-    """Call ``task(start, stop)`` over all rows: on several threads, or inline for a small job."""
-    n_threads = torch.get_num_threads()
-    n_tasks = min(n_rows * work_per_row // _WORK_PER_TASK, n_threads * _TASKS_PER_THREAD, n_rows)
-    if n_threads == 1 or n_tasks < 2:
-        task(0, n_rows)
-        return
-    edges = [n_rows * part // n_tasks for part in range(n_tasks + 1)]
-    for future in [_pool(n_threads).submit(task, *span) for span in pairwise(edges)]:
-        future.result()
+def run_in_parts(
+    task: Callable[[int, int], None], n_rows: int, work_per_row: int, most_rows: int
+) -> None:
+    """Call ``task(first, last)`` over all rows: on several threads, or inline for a small job."""
+    n_threads = min(torch.get_num_threads(), n_rows, n_rows * work_per_row // _WORK_PER_TASK) or 1
+    n_tasks = math.ceil(n_rows / most_rows / n_threads) * n_threads
+    edges = [n_rows * part // max(n_tasks, 1) for part in range(n_tasks + 1)]
+    run: Any = map if n_threads == 1 else _pool(torch.get_num_threads()).map
+    list(run(task, edges[:-1], edges[1:]))
+
+
+def as_arrays(fields: Any) -> Any:
+    """A named tuple with its tensors as arrays, which is what kernels take."""
+    return type(fields)(*(f.numpy() if isinstance(f, torch.Tensor) else f for f in fields))

@@ -24,6 +24,7 @@ GAUSSIAN, CLIPPED, RECIPROCAL, SCALED = range(4)
 ZERO_MATCH = 1e-6
 # The cost of a rule that cannot fire: finite, so that a weight of zero cancels it.
 NEVER = 1e30
+NO_CUTOFF = 1e18
 # The squared distance between two different categories.
 MISMATCH = 2.0
 # A rule heavier than this gets ER's logarithm. For the others three terms of its series are
@@ -60,16 +61,17 @@ class Activation(NamedTuple):
     cutoff: float  # a rule fires if its cost is lower
 
 
-class Fused(NamedTuple):
+class Output(NamedTuple):
     support: Any  # (Q, N): ER's sum of logarithms for each grade
     nearest: Any  # (Q,): the least weighted squared distance to a rule
     best: Any  # (Q,): the least cost
+    mass: Any  # (Q,): the total activation, in units of the best rule's
     concentration: Any  # (Q,): the sum of the heavy rules' squared shares
 
     @classmethod
-    def empty(cls, tiles: Tiles, queries: Queries) -> "Fused":
+    def empty(cls, tiles: Tiles, queries: Queries) -> "Output":
         n_rows, n_grades = len(queries.slot), len(tiles.grade_start) - 1
-        return cls(queries.offset.new_empty(n_rows, n_grades), *queries.offset.new_empty(3, n_rows))
+        return cls(queries.offset.new_empty(n_rows, n_grades), *queries.offset.new_empty(4, n_rows))
 
 
 def arrange(points: np.ndarray, grade: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,12 +95,15 @@ def arrange(points: np.ndarray, grade: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.array(tiles), np.arange(WIDTH) >= np.array(sizes)[:, None]
 
 
-def tabulate(slots: Iterable[Tensor], n_slots: int, rule: Tensor) -> tuple[Tensor, Tensor]:
-    """`Tiles.table` and `Tiles.boxes`, from each slot's (2, R) centres and rests."""
-    n_tiles = len(rule)
-    table = rule.new_empty((n_tiles, n_slots, 2, WIDTH), dtype=torch.float32)
-    for index, slot in enumerate(slots):
-        table[:, index] = slot.float()[:, rule].transpose(0, 1)
+def tabulate(
+    slots: Iterable[Tensor], n_slots: int, n_tiles: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """`Tiles.table` and `Tiles.boxes`, from each attribute's (slots, 2, G * WIDTH) values."""
+    table = torch.empty(n_tiles, n_slots, 2, WIDTH, dtype=torch.float32, device=device)
+    first = 0
+    for own in slots:
+        table[:, first : first + len(own)] = own.unflatten(2, (-1, WIDTH)).permute(2, 0, 1, 3)
+        first += len(own)
     centre, rest = table.unbind(2)
     boxes = torch.stack([centre.amin(-1), centre.amax(-1), rest.amin(-1)], -1)
     boxes = torch.cat([boxes, boxes[-1:].expand(-n_tiles % WIDTH, -1, -1)])

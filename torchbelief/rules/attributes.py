@@ -87,21 +87,25 @@ class Attributes(ExactBuffers):
         return distribute(values, self.references), codes
 
     def antecedents(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Like `inputs`, for rules. A gap must not make a rule match everything better.
-
-        So a missing number believes equally in every reference, and a missing category matches none.
-        """
-        distributions, codes = self.inputs(rows)
-        exists = self.references.isfinite().double()
-        even = exists / exists.sum(-1, keepdim=True)
-        missing = self.split(rows)[0].isnan()[..., None]
-        return even.where(missing, distributions), codes.nan_to_num(-1)
+        """Like `inputs`, for rules in the user's order. A missing category matches none."""
+        values, codes = self.split(self.arrange(rows))
+        return condition_beliefs(values, self.references), codes.nan_to_num(-1)
 
     def overshoot(self, rows: Tensor) -> Tensor:
         """How far each number lies beyond the references, in mean steps between them."""
         values = self.split(rows)[0]
         first, last, step = self.extent
         return ((values - values.clamp(first, last)).nan_to_num() / step).clamp(-1e15, 1e15)
+
+
+def condition_beliefs(values: Tensor, references: Tensor) -> Tensor:
+    """A rule's missing number believes equally in every reference.
+
+    Leaving the attribute out instead would make that rule match everything better.
+    """
+    exists = references.isfinite().double()
+    even = exists / exists.sum(-1, keepdim=True)
+    return even.where(values.isnan()[..., None], distribute(values, references))
 
 
 def checked_grid(values: Any, name: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The extended belief rule base: one rule per row of data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -9,28 +9,23 @@ from torch import Tensor, nn
 
 from torchbelief.evidence._checks import check_weights, require
 from torchbelief.evidence.belief import Belief, shift_to_ignorance
-from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.evidence.transform import locate
 from torchbelief.rules import reliability
 from torchbelief.rules.activation import (
-    activate_dynamically,
     check_share,
-    cut_off,
-    keep_strongest,
-    share_out,
 )
 from torchbelief.rules.attributes import Attributes, ExactBuffers, checked_grid
-from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.ebrb_fused import FusedPath, check_backend, use_fused
+from torchbelief.rules.ebrb_definition import Definition
+from torchbelief.rules.ebrb_fused import check_backend, engine_for, search_for
+from torchbelief.rules.ebrb_tiled import TiledRules
 from torchbelief.rules.matching import (
-    Antecedents,
     check_matching,
     check_sigma,
-    log_similarity,
     relative_weights,
     to_features,
 )
 
+_CALIBRATION_ROWS = 1024
 # The options that are plain attributes of the module.
 _OPTIONS = (
     "matching",
@@ -144,7 +139,7 @@ skip_tolerance
         self.log_attribute_weights = nn.Parameter(attribute_weights.detach().log().to(dtype))
         self.log_rule_weights = nn.Parameter(rule_weights.log().to(dtype))
 
-        self._fused: FusedPath | None = None
+        self._tiled: TiledRules | None = None
         self.register_buffer("usual_distance", rows.new_tensor(usual_distance or 0.0))
         if usual_distance is None:
             self.calibrate()
@@ -171,10 +166,7 @@ skip_tolerance
     def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
         """The rules' joint belief for Q rows and, if `rated`, how far to discount each."""
         rows, weights = self.queries(x)
-        if use_fused(self, rows):
-            joint, nearest = self._fused_path().infer(self, rows, weights)
-        else:
-            joint, nearest = self.infer_by_definition(rows, weights)
+        joint, nearest = engine_for(self, rows).infer(rows, weights)
         if not rated:
             return joint, None
         beyond = self.attributes.overshoot(rows).square() * self.attributes.split(weights)[0]
@@ -182,66 +174,35 @@ skip_tolerance
         rate = reliability.discount_rate(distance, known, self.usual_distance)
         return joint, rate.to(joint.belief.dtype)
 
-    def infer_by_definition(
-        self, rows: Tensor, weights: Tensor, fired_nothing: bool = False
-    ) -> tuple[Belief[Tensor], Tensor]:
-        """Undiscounted beliefs, and the distance to the nearest rule. Columns in matching order."""
-        scores = self._scorer(fired_nothing)
-        grade, fraction = self.consequents()
-
-        def infer_chunk(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
-            score, distance, second_pass = scores(rows, weights)
-            shares = share_out(score, self.counts)
-            result = combine_adjacent(shares, grade, fraction, self.counts, self.n_grades)
-            return result.belief, result.ignorance, second_pass, distance.amin(1)
-
-        belief, ignorance, second_pass, nearest = self._over_rules(infer_chunk, rows, weights)
-        dtype = self.log_sigma.dtype
-        return Belief(belief.to(dtype), ignorance.to(dtype), second_pass=second_pass), nearest
-
     @torch.no_grad()
-    def strongest_rules(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The `k` largest activation weights of each row and their rules; both (Q, k)."""
-        scores = self._scorer()
-
-        def strongest(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
-            shares = share_out(scores(rows, weights)[0] + self.counts.log())
-            return shares.topk(min(k, len(self.rows)))
-
-        shares, rules = self._over_rules(strongest, *self.queries(x))
-        return shares, rules
+    def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
+        """Each row's `k` largest shares of the activation, descending, and their rules."""
+        rows, weights = self.queries(x)
+        return engine_for(self, rows).strongest_rules(rows, weights, min(k, len(self.rows)))
 
     @torch.no_grad()
     def activation_rate(self, x: Tensor) -> Tensor:
         """The share of the rules that fire for each row in the first pass, (Q,)."""
-        scores = self._scorer()
-
-        def rate(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
-            score, _, second_pass = scores(rows, weights)
-            fired = score.isfinite() & ~second_pass[:, None]
-            return [fired.double() @ self.counts / self.counts.sum()]
-
-        return self._over_rules(rate, *self.queries(x))[0]
+        return Definition(self).activation_rate(*self.queries(x))
 
     @torch.no_grad()
     def calibrate(self) -> None:
         """Measure `usual_distance`, leaving rules out in turn. Call it after training."""
-        antecedents = self.antecedents()
-        sample = torch.randperm(
-            len(self.rows), generator=torch.Generator().manual_seed(0), device="cpu"
-        )[:512].to(self.rows.device)
+        generator = torch.Generator().manual_seed(0)
+        sample = torch.randperm(len(self.rows), generator=generator, device="cpu")
+        rows, weights = self.queries(self.rows[sample[:_CALIBRATION_ROWS].to(self.rows.device)])
+        k = min(2, len(self.rows))
+        search = search_for(self, k)
+        scores = search(rows, weights, torch.zeros_like(self.counts), k, gaussian=True)[0]
+        distance = -2 * scores[:, -1]  # the first is the row's own rule
+        self.usual_distance = reliability.usual_distance(distance / self._completeness(weights))
 
-        def nearest(rows: Tensor, weights: Tensor, own: Tensor) -> Sequence[Tensor]:
-            distance = antecedents.distance(*self.encode(rows), weights)
-            return [distance.scatter_(1, own[:, None], torch.inf).amin(1)]
-
-        rows, weights = self.queries(self.rows[sample])
-        distance = self._over_rules(nearest, rows, weights, sample)[0] / self._completeness(weights)
-        self.usual_distance = reliability.usual_distance(distance)
-
-    def antecedents(self, matching: str | None = None) -> Antecedents:
-        conditions = self.attributes.antecedents(self.attributes.arrange(self.rows))
-        return Antecedents(*conditions, matching or self.matching)
+    def tiled(self) -> TiledRules:
+        """The rules laid out for the kernels, which is done once."""
+        tiled = self._tiled
+        if tiled is None or not tiled.serves(self):
+            tiled = self._tiled = TiledRules(self)
+        return tiled
 
     def consequents(self) -> tuple[Tensor, Tensor | None]:
         """Each rule's grade and, in a regression, its belief in the next grade."""
@@ -258,10 +219,6 @@ skip_tolerance
         """Rows in matching order, as `Antecedents` takes them."""
         distributions, codes = self.attributes.inputs(rows)
         return to_features(distributions, self.matching), codes
-
-    def wide_match(self, distance: Tensor) -> Tensor:
-        """The second pass's log matching degrees."""
-        return log_similarity(distance, "gaussian", self.second_sigma)
 
     def arguments(self) -> dict[str, Any]:
         """Keyword arguments that build this module again."""
@@ -287,38 +244,7 @@ skip_tolerance
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_fused": None}
-
-    def _scorer(
-        self, fired_nothing: bool = False
-    ) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """A function from a chunk to its log activations, distances and second-pass rows."""
-        antecedents, sigma = self.antecedents(), self.sigma
-        log_weight = self.log_rule_weights.double()
-        grade, fraction = self.consequents()
-        top_grade = grade if fraction is None else grade + (fraction > 0.5)
-
-        def scores(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            if fired_nothing:
-                distance = antecedents.distance(*self.encode(rows), weights)
-                score = torch.full_like(distance, -torch.inf)
-            else:
-                log_match, distance = antecedents.log_match(*self.encode(rows), weights, sigma)
-                if self.activation == "dynamic":
-                    score = activate_dynamically(
-                        log_match, log_weight, self.counts, top_grade, self.n_grades
-                    )
-                else:
-                    score = log_match + log_weight
-                score = cut_off(score, self.min_activation)
-            if self.second_pass is None or not self.can_fire_nothing:
-                return score, distance, torch.zeros_like(rows[:, 0], dtype=torch.bool)
-            silent = score.amax(1).isneginf()
-            wide = self.wide_match(distance[silent]) + log_weight
-            kept = keep_strongest(wide, self.counts, self.second_pass)
-            return score.index_put((silent,), kept), distance, silent
-
-        return scores
+        return {**super().__getstate__(), "_tiled": None}
 
     @property
     def can_fire_nothing(self) -> bool:
@@ -327,15 +253,6 @@ skip_tolerance
 
     def _completeness(self, weights: Tensor) -> Tensor:
         return reliability.completeness(weights, self.attributes.arrange(self.attribute_weights))
-
-    def _over_rules(self, function: Callable[..., Any], *inputs: Tensor) -> Sequence[Tensor]:
-        return in_chunks(function, len(self.rows), *inputs)
-
-    def _fused_path(self) -> FusedPath:
-        fused = self._fused
-        if fused is None or not fused.serves(self):
-            fused = self._fused = FusedPath(self)
-        return fused
 
     def _checked(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (len(self.attributes),):

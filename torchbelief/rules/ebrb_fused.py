@@ -1,21 +1,20 @@
-"""The one place that chooses a fused kernel for an `EBRB`, and translates to and from it."""
+"""The one place that chooses between an `EBRB`'s definition and the fused kernels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_support
-from torchbelief.evidence.transform import locate
 from torchbelief.kernels import tiles as layout
 from torchbelief.rules.activation import check_share
-from torchbelief.rules.matching import to_features
+from torchbelief.rules.ebrb_definition import Definition
 
 if TYPE_CHECKING:
     from torchbelief.rules.ebrb import EBRB
@@ -31,9 +30,9 @@ _MATCHING_CODES = {
 # float32 rounds a cost by about 1e-7 of its size. Where costs are large and several rules share
 # the weight, that could move a belief by more than 5e-5, and the row is redone in float64.
 _MOST_SENSITIVITY = 400.0
-# Codes stand this far apart, so that the squared gap between two reaches the cap of MISMATCH.
-_CODE_STEP = 2.0
-_NO_CUTOFF = 1e18
+# A search that keeps more than this share of the rules gains nothing from the kernel's heap.
+_MOST_SEARCHED = 1 / 16
+_LOG2_E = math.log2(math.e)
 
 
 def check_backend(module: "EBRB") -> None:
@@ -42,15 +41,22 @@ def check_backend(module: "EBRB") -> None:
     check_share(module.skip_tolerance, "skip_tolerance")
 
 
-def use_fused(module: "EBRB", rows: Tensor) -> bool:
-    """Whether a kernel runs. A backend that is requested by name runs or raises."""
+def engine_for(module: "EBRB", rows: Tensor) -> "Fused | Definition":
+    """A backend that is requested by name runs or raises."""
     check_backend(module)
-    if module.backend == "torch":
-        return False
-    obstacle = _obstacle(module, rows)
+    obstacle = "it is turned off" if module.backend == "torch" else _obstacle(module, rows)
     if obstacle and module.backend == "fused":
         raise ValueError(f"backend='fused' cannot run: {obstacle}")
-    return not obstacle
+    return Definition(module) if obstacle else Fused(module)
+
+
+def search_for(module: "EBRB", k: int) -> Callable[..., Sequence[Tensor]]:
+    """`Definition.search` or its replacement. Fitting uses it, so the backend has no say."""
+    return (Fused(module) if _search_pays(module, k) else Definition(module)).search
+
+
+def kernel_for(device: torch.device) -> ModuleType:
+    return import_module(_KERNELS[device.type])
 
 
 def _obstacle(module: "EBRB", rows: Tensor) -> str | None:
@@ -67,128 +73,73 @@ def _obstacle(module: "EBRB", rows: Tensor) -> str | None:
     return None
 
 
-def kernel_for(device: torch.device) -> ModuleType:
-    return import_module(_KERNELS[device.type])
+def _search_pays(module: "EBRB", k: int) -> bool:
+    return module.rows.is_cpu and max(k, 32) <= _MOST_SEARCHED * len(module.rows)
 
 
-class FusedPath:
-    """A module's rules, laid out in tiles. Trainable weights are read afresh at each call."""
+class Fused:
+    """Methods of `Definition`, through the kernels and without gradients."""
 
-    @torch.no_grad()
     def __init__(self, module: "EBRB") -> None:
-        self._built_from = _sources(module)
-        self._versions = _versions(module)
-        attributes, device = module.attributes, module.rows.device
-        distributions, codes = attributes.antecedents(attributes.arrange(module.rows))
-        n_references = distributions.shape[-1]
-        grade, fraction = module.consequents()
+        self._module, self._tiled = module, module.tiled()
 
-        position = distributions @ torch.arange(n_references, dtype=torch.float64, device=device)
-        stretch = attributes.arrange(module.attribute_weights).sqrt()
-        points = torch.cat([position, codes.clamp(max=n_references)], 1) * stretch
-        rule, padding = layout.arrange(points.cpu().numpy(), grade.cpu().numpy())
-        self._rule = torch.as_tensor(rule, device=device)
-        self._padding = torch.as_tensor(padding, device=device)
-
-        n_slots = [min(size, n_references - 1) for size in attributes.sizes] + [1] * codes.shape[1]
-        self._first_slot = torch.tensor([0, *n_slots[:-1]], device=device).cumsum(0).int()
-        corners = to_features(torch.eye(n_references, device=device).double(), module.matching)
-        self._slot_length = (corners[1] - corners[0]).norm().item()
-
-        def slots() -> Iterator[Tensor]:
-            for index in range(len(attributes.sizes)):
-                vectors = to_features(distributions[:, index], module.matching)
-                for slot in range(n_slots[index]):
-                    yield _project(vectors, corners[slot], corners[slot + 1])
-            for column in codes.T:
-                yield torch.stack([column * _CODE_STEP, torch.zeros_like(column)])
-
-        table, boxes = layout.tabulate(slots(), sum(n_slots), self._rule)
-        tile_grade = grade[self._rule[:, 0]]
-        grades = torch.arange(module.n_grades + 1, device=device)
-        self._tiles = layout.Tiles(
-            table=table,
-            boxes=boxes,
-            grade=tile_grade,
-            grade_start=torch.searchsorted(tile_grade, grades, out_int32=True),
-            fraction=(torch.zeros_like(grade) if fraction is None else fraction)[
-                self._rule
-            ].float(),
-            count=module.counts[self._rule].float(),
-            n_numeric=len(attributes.sizes),
-            graded=fraction is not None,
-            counted=bool((module.counts > 1).any()),
-        )
-
-    def serves(self, module: "EBRB") -> bool:
-        """Whether the module's rules are still those that were laid out."""
-        same = all(a is b for a, b in zip(self._built_from, _sources(module), strict=True))
-        return same and self._versions == _versions(module)
-
-    @torch.no_grad()
-    def infer(self, module: "EBRB", rows: Tensor, weights: Tensor) -> tuple[Belief[Tensor], Tensor]:
-        """What `EBRB.infer_by_definition` gives."""
-        activation = self._activation(module)
-        queries = self._queries(module, rows, weights)
-        fused = kernel_for(rows.device).infer(
-            self._tiles, queries, activation, module.skip_tolerance
-        )
-        result = from_support(fused.support)
-        fired = fused.best < activation.cutoff
-        second_pass = ~fired if module.second_pass else torch.zeros_like(fired)
+    def infer(self, rows: Tensor, weights: Tensor) -> tuple[Belief[Tensor], Tensor]:
+        activation, output = self._run(rows, weights)
+        joint = from_support(output.support)
+        fired = output.best < activation.cutoff
+        second_pass = ~fired if self._module.second_pass else torch.zeros_like(fired)
 
         # Offsets are rounded too, which moves a cost in proportion to its square root.
-        size = fused.best.abs() + 1
-        sensitivity = (size + (size * activation.scale).sqrt() / 2) * (1.0001 - fused.concentration)
+        size = output.best.abs() + 1
+        spread = 1.0001 - output.concentration.maximum(joint.belief.amax(1))
+        sensitivity = (size + (size * activation.scale).sqrt() / 2) * spread
         delicate = (sensitivity > _MOST_SENSITIVITY) & fired
         if (delicate | second_pass).any():
-            for chosen, fired_nothing in (delicate, False), (second_pass.clone(), True):
-                index = chosen.nonzero()[:, 0]
-                if len(index):
-                    exact = module.infer_by_definition(rows[index], weights[index], fired_nothing)[
-                        0
-                    ]
-                    result.belief[index], result.ignorance[index] = exact.belief, exact.ignorance
-        return Belief(result.belief, result.ignorance, second_pass=second_pass), fused.nearest
+            definition = Definition(self._module)
+            for chosen, fired_nothing in (delicate, False), (second_pass, True):
+                exact = definition.infer(rows[chosen], weights[chosen], fired_nothing)[0]
+                joint.belief[chosen], joint.ignorance[chosen] = exact.belief, exact.ignorance
+        return Belief(joint.belief, joint.ignorance, second_pass=second_pass), output.nearest
 
-    def _queries(self, module: "EBRB", rows: Tensor, weights: Tensor) -> layout.Queries:
-        values, codes = module.attributes.split(rows.nan_to_num())
-        interval, fraction = locate(values, module.attributes.references)
-        offset = fraction * self._slot_length
-        if codes.shape[1]:
-            interval = torch.nn.functional.pad(interval, (0, codes.shape[1]))
-            offset = torch.cat([offset, codes.clamp(-2, 2**23) * _CODE_STEP], 1)
-        slot = interval.int() + self._first_slot
-        return layout.Queries(
-            slot.contiguous(), offset.float().contiguous(), weights.float().contiguous()
+    def strongest_rules(self, rows: Tensor, weights: Tensor, k: int) -> Sequence[Tensor]:
+        module = self._module
+        if module.can_fire_nothing or not _search_pays(module, k):
+            return Definition(module).strongest_rules(rows, weights, k)
+        activation, output = self._run(rows, weights)
+        if self._tiled.tiles.counted:
+            activation = activation._replace(bias=activation.bias - self._tiled.tiles.count.log2())
+        costs, rules = self._cheapest(rows, weights, activation, k)
+        shares = (output.best[:, None] - costs.double()).exp2() / output.mass[:, None]
+        return shares / shares.sum(1, keepdim=True).clamp(min=1), rules
+
+    def search(
+        self, rows: Tensor, weights: Tensor, log_weight: Tensor, k: int, gaussian: bool = False
+    ) -> Sequence[Tensor]:
+        matching = layout.GAUSSIAN if gaussian else _MATCHING_CODES[self._module.matching]
+        scale = rows.new_full((1,), _LOG2_E / 2, dtype=torch.float32)
+        activation = layout.Activation(
+            self._tiled.bias(log_weight), scale, matching, layout.NO_CUTOFF
         )
+        costs, rules = self._cheapest(rows, weights, activation, k)
+        return costs.double() / -_LOG2_E, rules
 
-    def _activation(self, module: "EBRB") -> layout.Activation:
-        bias = module.log_rule_weights[self._rule] * -math.log2(math.e)
-        bias = bias.clamp_(max=layout.NEVER).masked_fill_(self._padding, layout.NEVER)
-        scale = (module.sigma**-2 * (math.log2(math.e) / 2)).float()[None]
-        cutoff = -math.log2(module.min_activation) if module.min_activation else _NO_CUTOFF
-        return layout.Activation(bias, scale, _MATCHING_CODES[module.matching], cutoff)
+    def _run(self, rows: Tensor, weights: Tensor) -> tuple[layout.Activation, layout.Output]:
+        module, tiled = self._module, self._tiled
+        activation = layout.Activation(
+            tiled.bias(module.log_rule_weights.detach()),
+            (module.sigma.detach() ** -2 * (_LOG2_E / 2)).float()[None],
+            _MATCHING_CODES[module.matching],
+            -math.log2(module.min_activation) if module.min_activation else layout.NO_CUTOFF,
+        )
+        queries = tiled.queries(rows.detach(), weights.detach())
+        kernel = kernel_for(rows.device)
+        return activation, kernel.infer(tiled.tiles, queries, activation, module.skip_tolerance)
 
+    def _cheapest(
+        self, rows: Tensor, weights: Tensor, activation: layout.Activation, k: int
+    ) -> tuple[Tensor, Tensor]:
+        from torchbelief.kernels.search_cpu import cheapest_rules
 
-def _project(vectors: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """Each vector's position along the line from `start` to `end`, and its squared distance to it."""
-    direction = (end - start) / (end - start).norm()
-    relative = vectors - start
-    centre = relative @ direction
-    return torch.stack([centre, (relative - centre[:, None] * direction).square().sum(-1)])
-
-
-def _sources(module: "EBRB") -> list[Any]:
-    return [
-        module.rows,
-        module.targets,
-        module.counts,
-        module.utilities,
-        module.attributes.references,
-    ]
-
-
-def _versions(module: "EBRB") -> list[Any]:
-    tensors = [t for t in _sources(module) if t is not None and not t.is_inference()]
-    return [module.matching, *(tensor._version for tensor in tensors)]
+        tiled = self._tiled
+        costs, lanes = cheapest_rules(tiled.tiles, tiled.queries(rows, weights), activation, k)
+        return costs, tiled.rule.take(lanes)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -58,10 +57,6 @@ def learn_matching(
         own = given + logs[1:]
         return (logs[0] + own - (0 if sigma else own.max())).exp()
 
-    def score(factors: Tensor, vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
-        cells = factors.to(present.device) * present
-        return held_out.antecedents.log_match(vectors, codes, cells, 1.0)[0]
-
     logs = given.new_zeros(1 + n_attributes)
     if module.matching in GAUSSIAN_MATCHINGS and not sigma:
         logs[0] = -2 * module.log_sigma.item()
@@ -70,8 +65,7 @@ def learn_matching(
     for round_ in tqdm(range(_ROUNDS), desc="learning", unit="round", disable=not verbose, delay=1):
         if round_ == 0 or not exhaustive:
             # A sample drawn at half the sharpness also serves the wider matchings nearby.
-            scores = partial(score, rates(logs) / 2)
-            near = held_out.neighbourhood(scores, size, sampled=round_ > 0 or not sigma)
+            near = held_out.neighbourhood(rates(logs) / 2, size, sampled=round_ > 0 or not sigma)
         if round_ == 0 and sigma:
             logs[0] = _first_sharpness(near, rates(logs))
         loss = _loss(held_out, near, rates, start[0].item())
@@ -163,23 +157,16 @@ def choose_second_pass(module: EBRB, generator: torch.Generator) -> int:
     If few rows do, all rows are used. The module comes from `merge_copies`.
     """
     held_out = LeaveOneOut(module, _HELD_OUT_ROWS // 4, generator)
-    weights = module.attributes.arrange(module.attribute_weights)
-    antecedents = held_out.antecedents
-
-    def first_pass(vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
-        return antecedents.log_match(vectors, codes, weights * present, module.sigma)[0]
-
-    def second_pass(vectors: Tensor, codes: Tensor, present: Tensor) -> Tensor:
-        return module.wide_match(antecedents.distance(vectors, codes, weights * present))
-
-    best = held_out.neighbourhood(first_pass, 4, sampled=False)
-    terms = log_similarity(best.squared, module.matching, module.sigma.item()).clamp(min=-1e30)
-    strongest = (terms @ weights.float().cpu() + best.log_weight).amax(1)
-    silent = cut_off(strongest, module.min_activation) < -1e15
+    weights = module.attributes.arrange(module.attribute_weights).float().cpu()
+    factors = weights / (module.sigma.item() ** 2 if module.matching in GAUSSIAN_MATCHINGS else 1)
+    best = held_out.neighbourhood(factors, 4)
+    terms = log_similarity(best.squared, module.matching, 1.0).clamp(min=-1e30)
+    silent = cut_off((terms @ factors + best.log_weight).amax(1), module.min_activation) < -1e15
     importance = held_out.importance * (silent if silent.sum() >= _LEAST_SILENT_ROWS else 1)
 
-    near = held_out.neighbourhood(second_pass, _NEIGHBOURS, sampled=False)
-    score = module.wide_match(near.squared @ weights.float().cpu()) + near.log_weight
+    factors = weights / module.second_sigma**2
+    near = held_out.neighbourhood(factors, _NEIGHBOURS, gaussian=True)
+    score = log_similarity(near.squared @ factors, "gaussian", 1.0) + near.log_weight
 
     def error(size: int) -> float:
         result = near.belief(keep_strongest(score, near.copies, size), module.n_grades)

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from torchbelief.evidence.transform import distribute
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.ebrb import EBRB
-from torchbelief.rules.matching import log_similarity
+from torchbelief.rules.matching import Antecedents, log_similarity
 
 
 @torch.no_grad()
@@ -19,7 +19,7 @@ def inconsistency(module: EBRB, verbose: bool = False) -> Tensor:
     With SRA the clipped similarity of two rules on their least similar attribute, and SRC that of
     their consequents, it is the sum of :math:`1 - \exp(-(SRA / SRC - 1)^2 SRA^2)`.
     """
-    antecedents = module.antecedents("clipped")
+    antecedents = Antecedents(*module.attributes.antecedents(module.rows), "clipped")
     n_rules, n_attributes = module.rows.shape
 
     def similarity(squared: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """An extended rule base's own rows as validation data, each answered by the other rules."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from torch import Tensor
 from torchbelief.evidence import Belief, utility
 from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import share_out
-from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.ebrb import EBRB
+from torchbelief.rules.ebrb_fused import search_for
 
 _LEAST_ROWS_TO_JUDGE = 50
+_ROWS_PER_DRAW = 128
 
 
 def merge_copies(module: EBRB) -> EBRB:
@@ -38,19 +40,26 @@ def merge_copies(module: EBRB) -> EBRB:
     return EBRB(**module.arguments() | merged)
 
 
-def draw(log_mass: Tensor, size: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Sample `size` items along the last axis, favouring the heavy; and the chance each had.
+def draw(
+    find_largest: Callable[[Tensor, int], Sequence[Tensor]],
+    log_mass: Tensor,
+    size: int,
+    generator: torch.Generator,
+) -> tuple[Tensor, Tensor]:
+    """Sample `size` items, favouring the heavy; and the chance that each had.
 
     Dividing by that chance makes sums over the sample unbiased (priority sampling).
+    `find_largest` is `torch.topk`, or a search that first adds log factors of its own.
     """
-    if size >= log_mass.shape[-1]:
-        everything = torch.arange(log_mass.shape[-1], device=log_mass.device)
-        return everything.expand_as(log_mass), torch.ones_like(log_mass)
-    uniform = torch.rand(log_mass.shape[-1], generator=generator, dtype=torch.float64, device="cpu")
-    priority, items = (log_mass - (1 - uniform).log().to(log_mass.device)).topk(size + 1)
-    items = items[..., :-1]
-    chance = (log_mass.gather(-1, items) - priority[..., -1:]).nan_to_num(0.0).clamp(max=0).exp()
-    return items, chance
+    uniform = torch.rand(len(log_mass), generator=generator, dtype=torch.float64, device="cpu")
+    luck = -(1 - uniform).log().to(log_mass.device)
+    priority, items = find_largest(log_mass + luck, size + 1)
+    items, threshold = items[..., :-1], priority[..., -1:]
+    log_chance = (priority[..., :-1] - luck[items] - threshold).nan_to_num(torch.inf)
+    # Items of mass zero only fill the sample up, and an infinite chance makes them count for nothing.
+    return items, log_chance.clamp(max=0).exp().masked_fill(
+        priority[..., :-1].isneginf(), torch.inf
+    )
 
 
 class Neighbourhood(NamedTuple):
@@ -72,10 +81,12 @@ class LeaveOneOut:
 
     def __init__(self, module: EBRB, n_rows: int, generator: torch.Generator) -> None:
         self.module, self.generator = module, generator
-        self.antecedents = module.antecedents()
         self.log_weight = module.log_rule_weights.detach().double()
-        log_mass = self.log_weight + module.counts.log()
-        self.own, chance = draw(log_mass, min(n_rows, int(log_mass.isfinite().sum())), generator)
+        self.log_mass = log_mass = self.log_weight + module.counts.log()
+        self.own = log_mass.isfinite().nonzero()[:, 0]
+        chance = torch.ones_like(log_mass[self.own])
+        if len(self.own) > n_rows:
+            self.own, chance = draw(torch.topk, log_mass, n_rows, generator)
         self.rows = module.attributes.arrange(module.rows[self.own])
         self.targets = module.targets[self.own].cpu()
         self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
@@ -90,37 +101,33 @@ class LeaveOneOut:
 
     @torch.no_grad()
     def neighbourhood(
-        self, score: Callable[[Tensor, Tensor, Tensor], Tensor], size: int, sampled: bool
+        self, factors: Tensor, size: int, sampled: bool = False, gaussian: bool = False
     ) -> Neighbourhood:
         """Each row's `size` strongest rules, or with `sampled`, a sample that stands for all rules.
 
-        `score` maps vectors, codes and the cells present to log matching degrees. The result is on
-        the CPU, where sums have a fixed order, so that a seed gives one model.
+        `factors` weigh the attributes' log matching degrees at sigma 1. The result is on the CPU,
+        where sums have a fixed order, so that a seed gives one model.
         """
-        module = self.module
-        log_mass = self.log_weight + module.counts.log()
-        size = min(size, len(log_mass))
+        module, n_rules = self.module, len(self.log_mass)
+        search = search_for(module, size)
 
         def choose(rows: Tensor, own: Tensor, left_in: Tensor) -> Sequence[Tensor]:
-            vectors, codes = module.encode(rows)
-            present = ~rows.isnan()
-            own_share = (left_in / module.counts[own]).log()[:, None]
-            mass = (score(vectors, codes, present) + log_mass).scatter_add_(
-                1, own[:, None], own_share
-            )
-            if sampled:
-                rules, chance = draw(mass, size, self.generator)
+            weights = factors.to(rows.device) * ~rows.isnan()
+            strongest = partial(search, rows, weights, gaussian=gaussian)
+            if size >= n_rules:
+                rules = torch.arange(n_rules, device=rows.device).expand(len(rows), -1)
+                chance = rows.new_ones(())
+            elif sampled:
+                rules, chance = draw(strongest, self.log_mass, size, self.generator)
             else:
-                rules = mass.topk(size).indices
-                chance = mass.new_ones(rules.shape)
-            squared = (
-                self.antecedents.squared_distances_to(vectors, codes, rules) * present[:, None]
-            )
+                score, rules = strongest(self.log_mass, size)
+                chance = torch.ones_like(score).masked_fill(score.isneginf(), torch.inf)
             copies = left_in[:, None].where(rules == own[:, None], module.counts[rules]) / chance
-            return squared.float(), rules, copies
+            return module.tiled().squared_distances(rows, rules), rules, copies
 
-        cells = len(log_mass) + size * self.antecedents.vectors[0].numel() // 4
-        squared, rules, copies = in_chunks(choose, cells, self.rows, self.own, self.left_in)
+        # Rows that are searched together share their luck, so it is drawn anew for each part.
+        parts = (tensor.split(_ROWS_PER_DRAW) for tensor in (self.rows, self.own, self.left_in))
+        squared, rules, copies = map(torch.cat, zip(*map(choose, *parts), strict=True))
         grade, fraction = module.consequents()
         return Neighbourhood(
             squared.cpu(),

@@ -159,11 +159,6 @@ class Antecedents:
         norms = own.square().sum(-1, keepdim=True) + self._norms[:, attribute]
         return norms.addmm_(own, self.vectors[:, attribute].T, alpha=-2)
 
-    def squared_distances_to(self, vectors: Tensor, codes: Tensor, rules: Tensor) -> Tensor:
-        """Each attribute's squared distance to K chosen rules per query, (Q, K, T)."""
-        numeric = (vectors[:, None] - self.vectors[rules]).square().sum(-1)
-        return torch.cat([numeric, (codes[:, None] != self.codes[rules]) * MISMATCH], -1)
-
     def log_match(
         self, vectors: Tensor, codes: Tensor, weights: Tensor, sigma: float | Tensor
     ) -> tuple[Tensor, Tensor]:
