@@ -71,10 +71,22 @@ def test_rules_and_explain(run):
 
 def test_identifiers_are_not_learned_from(run):
     table = pd.read_csv("plots.csv")
-    table.assign(name=[f"plot {index}" for index in table.index]).to_csv("named.csv", index=False)
+    table.assign(name=[f"plot {index}" for index in table.index]).assign(day="2026-01-31").to_csv(
+        "named.csv"
+    )
     run("fit named.csv --target state --output named")
-    assert "not learning from 'name'" in run.notes
+    assert "not learning from 'Unnamed: 0', 'name', 'day'" in run.notes
     assert run("predict named plots.csv") == run("predict model plots.csv")
+
+
+def test_labels_stay_as_typed_and_empty_rows_are_noted(run, tmp_path):
+    (tmp_path / "versions.csv").write_text("x,version\n0,1.1\n,\n5,1.10\n")
+    run("fit versions.csv --target version --task classification --output m")
+    assert [line.split(",")[0] for line in run("predict m versions.csv").split()[1:]] == [
+        "1.1",
+        "1.10",
+    ]
+    assert "passed over 1 rows" in run.notes
 
 
 def test_evaluate_by_group_and_time_does_not_flatter(run):

@@ -122,6 +122,32 @@ def test_repeated_rows(classifier):
     assert_close(oversampled.sigma_ / classifier().fit(X, y).sigma_, 1, 0.1)
 
 
+def test_whole_weights_on_coarse_columns_do_not_reward_memorising(regressor):
+    X, y = make_friedman1(400, 6, noise=2, random_state=0)
+    X = X.round(1)
+    sigma = regressor().fit(X, y).sigma_
+    assert_close(regressor().fit(X, y, np.full(400, 50)).sigma_ / sigma, 1, 0.15)
+    assert_close(regressor().fit(np.tile(X, (2, 1)), np.tile(y, 2)).sigma_ / sigma, 1, 0.15)
+
+
+def test_one_wild_target_leaves_other_predictions_alone(regressor):
+    X, y = make_friedman1(1000, 5, random_state=0)
+    clean, spoiled = (
+        np.median(np.abs(regressor().fit(X[:500], [first, *y[1:500]]).predict(X[500:]) - y[500:]))
+        for first in (y[0], 1e4)
+    )
+    assert spoiled < 2 * clean
+    with pytest.raises(ValueError, match="grades run from 0 to 2"):
+        regressor(grades=[0, 1, 2]).fit(X, y)
+
+
+def test_a_column_may_first_be_filled_in_a_later_batch(classifier):
+    model = classifier().fit(pd.DataFrame({"x": [0, 1], "soil": None}), [0, 1])
+    model.set_params(sigma=5.0).partial_fit(pd.DataFrame({"x": [2], "soil": "clay"}), [1])
+    assert "soil is clay" in model.rules_.text[2]
+    assert_close(model.sigma_, 5, 1e-5)
+
+
 def test_second_pass_size_follows_the_noise(regressor):
     random = np.random.default_rng(0)
     X = random.random((400, 2))
@@ -235,6 +261,22 @@ class TestIgnorance:
                 - roc_auc_score(truth == novel, ignorance)
             )
         assert np.mean(gaps) < 0.05
+
+    def test_useless_columns_do_not_count(self, classifier, wine):
+        X, rows = (
+            part.assign(empty=np.nan, same=3.0, name=part.index.astype(str)) for part in wine[:2]
+        )
+        model = classifier().fit(X, wine[2])
+        assert np.median(model.predict_belief(rows).ignorance) < 0.05
+        assert model.predict_belief(rows.assign(same=1e6)).ignorance.min() > 0.5
+
+    def test_masked_cells_and_unused_categories_are_unknown(self, classifier):
+        assert (
+            classifier().fit([[0], [1]], [0, 1]).predict_belief(np.ma.masked_all((1, 1))).ignorance
+            == 1
+        )
+        model = classifier().fit([["a"], ["b"], ["c"]], [0, 1, 1], [1, 1, 0])
+        assert model.predict_belief([["c"]]).ignorance == 1
 
     def test_gaps_and_unseen_categories_count_by_weight(self, classifier, plots):
         X, y = plots

@@ -200,6 +200,11 @@ def test_bad_transform(tensor, value, references, message):
         to_beliefs(tensor([value]), references)
 
 
+def test_large_whole_values_keep_their_precision(device):
+    times = torch.tensor([1_700_000_050], device=device)
+    assert_close(to_beliefs(times, [1_700_000_000, 1_700_000_100]), [[0.5, 0.5]])
+
+
 def test_utility_and_discount(tensor):
     result = Belief(tensor([0.1, 0.2, 0.4]), tensor(0.3))
     assert_close(torch.stack(utility_bounds(result, [5, -10, 10])), [-0.5, 5.5])

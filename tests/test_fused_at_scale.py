@@ -34,6 +34,14 @@ def test_agrees_with_float64(classifier, regressor, sigma, n_attributes):
         assert_close(fused, exact, 1e-4)
 
 
+def test_agrees_on_a_wide_table(classifier):
+    X = np.random.default_rng(0).normal(size=(1000, 500))
+    model = classifier(sigma=0.5, learn_weights=False).fit(X[:500], X[:500, 0] > 0)
+    assert_close(
+        model.predict_proba(X[500:]), model.set_params(backend="torch").predict_proba(X[500:]), 1e-4
+    )
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 100), st.floats(0.03, 0.5), st.sampled_from([1e-6, 1e-3, 0.1]))
 def test_skipping_keeps_its_bound_and_the_nearest_rule(classifier, seed, sigma, tolerance):

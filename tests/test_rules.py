@@ -222,6 +222,15 @@ def test_trains_behind_a_network(device):
     assert (network(x).belief.argmax(1) == y).float().mean() > 0.95
 
 
+def test_a_state_dict_carries_the_whole_rule_base(tensor):
+    rows = tensor(np.arange(8.0)[:, None])
+    first, second = (EBRB(rows * k, np.arange(8) // 4, [[0, 3 * k, 7 * k]]) for k in (1, 10))
+    with torch.no_grad():
+        first(rows)
+        first.load_state_dict(second.state_dict())
+        assert_close(first(10 * rows).belief, second(10 * rows).belief, 0)
+
+
 def test_data_keep_their_precision_when_the_module_is_cast(tensor):
     times = 1.7e9 + np.arange(4.0)[:, None]
     module = EBRB(tensor(times), [0, 1, 0, 1], [times[:, 0]], dtype=torch.float64)

@@ -68,6 +68,22 @@ def test_codes_stay_text_and_a_model_decides_the_kinds(read):
     assert like.encode(like.select(table)).tolist() == [[0, 7], [1, 12]]
 
 
+def test_letter_case_and_a_row_of_totals(read):
+    table = read("soil,gene,n\nClay,AA,1\nclay,Aa,2\nclay,aa,4\nTotal,,7\n")
+    assert table.to_dict("list") == {
+        "soil": ["clay"] * 3,
+        "gene": ["AA", "Aa", "aa"],
+        "n": [1, 2, 4],
+    }
+    assert len(read("eclipse,n\npartial,1\nannular,2\ntotal,4\n")) == 3
+
+
+def test_headers_that_are_short_or_numbers(read):
+    assert list(read("n,k\nu,1,x\nv,2,y\nw,3,z\n")) == ["Unnamed: 0", "n", "k"]
+    assert list(read("2024,2025,2026,k\n7,1,4,x\n")) == ["2024", "2025", "2026", "k"]
+    assert read('share\n67%\n""\n1.5 %\n').share.fillna(0).tolist() == [67, 0, 1.5]
+
+
 def test_an_open_decimal_mark_must_be_given(read):
     text = "a;b\n1,234;x\n2,500;y\n"
     with pytest.raises(ValueError, match=r"'1,234' in column 'a'.*--decimal"):
@@ -81,7 +97,7 @@ def test_an_open_decimal_mark_must_be_given(read):
     ("text", "message"),
     [
         ("", "empty"),
-        ("1.5,2.5\n3.5,4\n", "not column names"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "not column names"),
         ("a,a\n1,2\n", "more than one column is named 'a'"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "5,6,7"),
         ('a,b\n1,x\n2,"y\n3,z\n', "quote"),

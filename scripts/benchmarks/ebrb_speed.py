@@ -119,7 +119,7 @@ def skipping(options: Namespace) -> Iterator[dict]:
 
 def fit(options: Namespace) -> Iterator[dict]:
     """Default fit on 10 attributes and 5 classes, beside a forest of 100 trees."""
-    tb.EBRBClassifier(device=options.device).fit(*make_table(500, 10, 5))
+    tb.EBRBClassifier(device=options.device).fit(*make_table(2_000, 10, 5))  # load the kernels
     for n_rows in (int(size * options.scale) for size in (2_000, 20_000, 200_000)):
         X, y = make_table(n_rows, 10, 5)
         ours = seconds(partial(tb.EBRBClassifier(device=options.device).fit, X, y), 1, warm=False)

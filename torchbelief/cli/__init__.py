@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that --help is instant."""
 
+import io
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -166,6 +167,8 @@ def _check_output(output: Path | None, *inputs: Path) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="torchbelief")
     except (ValueError, OSError) as error:

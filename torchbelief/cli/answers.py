@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import torchbelief as tb
+from torchbelief.cli.training import note
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.tables.writing import write_csv, write_table
 
@@ -25,7 +26,10 @@ def open_both(
     model: Path, table: Path, device: str, decimal: str | None
 ) -> tuple[Any, pd.DataFrame]:
     estimator = open_model(model, device)
-    return estimator, tb.read_table(table, like=estimator.columns_, decimal=decimal)
+    rows = tb.read_table(table, like=estimator.columns_, decimal=decimal)
+    if n_empty := rows.attrs.get("empty_rows"):
+        note(f"passed over {n_empty} rows of {table} with no cell filled; they get no answer")
+    return estimator, rows
 
 
 def predict(model: Any, table: pd.DataFrame, output: Path | None) -> None:
@@ -70,7 +74,7 @@ def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
 
 
 def _show(value: Any) -> str:
-    if pd.isna(value):
+    if pd.isna(value) is True:
         return "missing"
     if isinstance(value, float | np.floating):
         return f"{value:.6g}" if abs(float(value)) < 1e6 else f"{value:.15g}"

@@ -14,6 +14,7 @@ from torchbelief.tables.columns import Lookup, listing
 # Whole numbers with at most this many values are taken for classes.
 _MOST_NUMBERED_CLASSES = 10
 _LEAST_ROWS_FOR_IDENTIFIER = 10
+_DATE = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?"
 _ESTIMATORS = {"ebrb": {"classification": "EBRBClassifier", "regression": "EBRBRegressor"}}
 
 
@@ -37,7 +38,8 @@ def read_problem(
     decimal: str | None,
     split_by: str | None = None,
 ) -> Problem:
-    table = tb.read_table(path, as_text=drop, decimal=decimal).rename(columns=str)
+    labels = [target] if task == "classification" else []  # 1.1 and 1.10 are two classes
+    table = tb.read_table(path, as_text=[*drop, *labels], decimal=decimal).rename(columns=str)
     if table.empty:
         raise ValueError(f"{path} has no rows")
     names = list(table.columns)
@@ -54,14 +56,14 @@ def read_problem(
     X = table.drop(columns=[y.name, *(column(name, "--drop") for name in drop)])
     X = X if split is None else X.drop(columns=split.name, errors="ignore")
     if unusable := [name for name, cells in X.items() if _identifies_rows(cells)]:
-        note(f"not learning from {listing(unusable)}: dates, or text that differs in every row")
+        note(f"not learning from {listing(unusable)}: dates, or labels that differ in every row")
         X = X.drop(columns=unusable)
     if X.shape[1] == 0:
         raise ValueError(f"{path} has no column to learn from, besides {y.name!r}")
     if y.isna().any():
         raise ValueError(
             f"the target {y.name!r} is missing in row {y.isna().argmax()} (counted from 0), "
-            f"and in {y.isna().sum()} in all; fill or remove those rows"
+            f"and in {y.isna().sum()} in all; an empty cell, ? and NA all mean missing"
         )
 
     if task is None:
@@ -69,17 +71,29 @@ def read_problem(
         note(f"task: {task}, guessed from the {y.nunique()} values of {y.name!r}; --task overrides")
     else:
         note(f"task: {task}")
-    if task == "classification" and y.dtype.kind == "f":
-        y = y.astype(int) if (y % 1 == 0).all() else y.astype(str)
+    if task == "classification":
+        y = _as_labels(y)
     return Problem(X, y, str(task), split)
+
+
+def _as_labels(y: pd.Series) -> pd.Series:
+    """Whole numbers where that loses nothing; other numbers as text."""
+    if y.dtype.kind == "f":
+        y = y.astype(str).str.removesuffix(".0")
+    if pd.api.types.is_string_dtype(y) and y.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+        return y.astype("int64")
+    return y
 
 
 def _identifies_rows(cells: pd.Series) -> bool:
     if pd.api.types.infer_dtype(cells) in ("datetime64", "datetime", "date"):
         return True
     known = cells.dropna()
-    is_text = pd.api.types.is_string_dtype(known)
-    return is_text and len(known) >= _LEAST_ROWS_FOR_IDENTIFIER and known.is_unique
+    is_text = pd.api.types.infer_dtype(known) == "string"
+    if is_text and known[:100].str.fullmatch(_DATE).all():
+        return True
+    is_label = is_text or cells.name == "Unnamed: 0"  # the index that pandas and R write
+    return is_label and len(known) >= _LEAST_ROWS_FOR_IDENTIFIER and known.is_unique
 
 
 def _guess_task(y: pd.Series) -> str:

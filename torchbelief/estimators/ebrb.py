@@ -17,10 +17,12 @@ from torchbelief.estimators.labels import class_weights, distinct_labels, label_
 from torchbelief.estimators.references import grid_for, per_column, references_for
 from torchbelief.estimators.rule_text import format_numbers, premises
 from torchbelief.rules import EBRB
+from torchbelief.rules.attributes import SPACINGS
 from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
 from torchbelief.rules.inconsistency import liu_weights
-from torchbelief.rules.leave_one_out import merge_copies
+from torchbelief.rules.leave_one_out import merge_copies, twins_are_evidence
 from torchbelief.tables import Columns
+from torchbelief.tables.columns import listing, to_numbers
 
 
 class _Outcome(NamedTuple):
@@ -158,7 +160,11 @@ class _EBRBEstimator(BeliefEstimator):
         target = inputs.as_target(y, len(table), type(self).__name__)
         weights = inputs.as_sample_weight(sample_weight, len(table))
         table, kept = to_numpy(table), np.flatnonzero(weights)
-        columns = self.columns_.extended(table) if extend else Columns.of(table)
+        used = table if len(kept) == len(table) else getattr(table, "iloc", table)[kept]
+        if extend:
+            columns = self.columns_.extended(used, to_numpy(self.module_.rows.isnan().all(0)))
+        else:
+            columns = Columns.of(used)
         rows, weights, training_rows = columns.encode(table)[kept], weights[kept], kept
         if extend:
             rows = np.concatenate([to_numpy(self.module_.rows), rows])
@@ -199,7 +205,6 @@ class _EBRBEstimator(BeliefEstimator):
         counts, rule_weights = _split_weights(weights)
         rule_weights = rule_weights * outcome.weights
         n_references, spacing = self._automatic_grid()
-        spacing = spacing if self.spacing == "auto" else self.spacing
         module = EBRB(
             torch.from_numpy(rows).to(device),
             references=references_for(
@@ -217,14 +222,14 @@ class _EBRBEstimator(BeliefEstimator):
             skip_tolerance=self.skip_tolerance,
             dtype=inputs.as_dtype(self.dtype),
             **outcome.arguments,
-            **(self._starting_values(columns) if tune else self._tuned_values()),
+            **self._matching_values(columns, tune),
         )
         with torch.no_grad():
             if self.rule_weights == "liu":
                 module.log_rule_weights.add_(liu_weights(module, self.verbose).log())
             distinct = merge_copies(module)
             if tune:
-                self._tune(distinct)
+                self._tune(distinct, twins_are_evidence(module, distinct))
             distinct.calibrate()
             module.log_sigma.copy_(distinct.log_sigma)
             module.log_attribute_weights.copy_(distinct.log_attribute_weights)
@@ -233,39 +238,39 @@ class _EBRBEstimator(BeliefEstimator):
 
     def _automatic_grid(self) -> tuple[int, str]:
         """The papers' matchings stop telling values apart beyond one step, so need a coarse grid."""
-        return (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
+        size, spacing = (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
+        if self.spacing != "auto" and self.spacing not in SPACINGS:
+            raise ValueError(f"spacing must be 'auto', {listing(SPACINGS)}; found {self.spacing!r}")
+        return size, spacing if self.spacing == "auto" else self.spacing
 
-    def _starting_values(self, columns: Columns) -> dict[str, Any]:
-        values = {}
-        if self.sigma != "auto":
-            values["sigma"] = self.sigma
-        if self.second_pass != "auto":
-            values["second_pass"] = self.second_pass
-        if self.attribute_weights is not None:
-            values["attribute_weights"] = per_column(
-                self.attribute_weights, columns, 1.0, "attribute_weights"
-            )
+    def _matching_values(self, columns: Columns, tune: bool) -> dict[str, Any]:
+        """What is given; and what was learned, unless it is about to be learned again."""
+        values: dict[str, Any] = {}
+        for name in "sigma", "second_pass":
+            if getattr(self, name) != "auto":
+                values[name] = getattr(self, name)
+            elif not tune:
+                values[name] = getattr(self, f"{name}_")
+        if self.learn_weights and not tune:
+            values["attribute_weights"] = self.attribute_weights_
+        elif self.attribute_weights is not None:
+            given = per_column(self.attribute_weights, columns, 1.0, "attribute_weights")
+            values["attribute_weights"] = to_numbers(pd.Series(given), "attribute_weights").tolist()
         return values
 
-    def _tuned_values(self) -> dict[str, Any]:
-        return {
-            "sigma": self.sigma_,
-            "second_pass": self.second_pass_,
-            "attribute_weights": self.attribute_weights_,
-        }
-
-    def _tune(self, module: EBRB) -> None:
+    def _tune(self, module: EBRB, twins: bool) -> None:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         generator = torch.Generator().manual_seed(int(seed))
         learn_matching(
             module,
+            twins,
+            generator,
             sigma=self.sigma == "auto",
             weights=self.learn_weights,
-            generator=generator,
             verbose=self.verbose,
         )
         if self.second_pass == "auto" and module.can_fire_nothing:
-            module.second_pass = choose_second_pass(module, generator)
+            module.second_pass = choose_second_pass(module, twins, generator)
 
     def _describe(self, rules: np.ndarray) -> pd.DataFrame:
         module = self.module_
@@ -429,7 +434,7 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
     Parameters
     ----------
     grades : int, list of float or "auto"
-        How many grades span the target's range evenly, or the grades themselves. "auto" is 11
+        How many grades span the target's range, by `spacing`, or the grades themselves. "auto" is 11
         under cumulative matching, and otherwise 5.
     matching, sigma, references, ...
         As in `EBRBClassifier`.
@@ -483,9 +488,14 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
         targets = inputs.finite_numbers(target)[kept]
         if extend:
             targets = np.concatenate([to_numpy(self.module_.targets), targets])
-        automatic = isinstance(self.grades, str) and self.grades == "auto"
-        setting = self._automatic_grid()[0] if automatic else self.grades
-        grades = grid_for(setting, targets, weights, "uniform", "grades")
+        size, spacing = self._automatic_grid()
+        setting = size if isinstance(self.grades, str) and self.grades == "auto" else self.grades
+        grades = grid_for(setting, targets, _split_weights(weights)[0], spacing, "grades")
+        if np.abs(targets - targets.clip(grades[0], grades[-1])).max() > 0.05 * np.ptp(grades):
+            raise ValueError(
+                f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
+                f"{target.name}, which runs from {targets.min():g} to {targets.max():g}"
+            )
         if len(grades) == 1:  # a constant target
             grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
         return _Outcome({"targets": targets, "utilities": grades}, 1.0, {})

@@ -23,6 +23,8 @@ def as_table(X: Any, least_rows: int = 1) -> Any:
         if len(X) < least_rows or X.shape[1] == 0:
             raise ValueError(f"X has no {'rows' if len(X) < least_rows else 'columns'}")
         return X
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "iufb" else object), np.nan)
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # or one text cell would turn every number into text
     return check_array(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchbelief.estimators.inputs import to_numpy
-from torchbelief.rules.attributes import MAX_REFERENCES, SPACINGS, checked_grid, place_references
+from torchbelief.rules.attributes import MAX_REFERENCES, checked_grid, place_references
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing
 
@@ -53,8 +53,6 @@ def references_for(
     setting: Any, default: int, spacing: str, columns: Columns, rows: np.ndarray, counts: np.ndarray
 ) -> list[np.ndarray | None]:
     """Reference values for each numeric column, and None for each categorical one."""
-    if spacing not in SPACINGS:
-        raise ValueError(f"spacing must be 'auto', {listing(SPACINGS)}; found {spacing!r}")
     if isinstance(setting, str) and setting == "auto":
         setting = default
     if isinstance(setting, Integral):

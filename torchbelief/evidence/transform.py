@@ -31,7 +31,9 @@ def to_beliefs(values: Any, references: Any) -> Tensor:
     tensor([[0.0000, 0.0000, 0.3000, 0.7000],
             [0.0000, 0.0000, 0.0000, 0.0000]])
     """
-    values = as_floats(values)
+    dtype = as_floats(values).dtype
+    # Large values that lie close together, such as times, would merge in float32.
+    values = torch.as_tensor(values, dtype=torch.float64, device=getattr(values, "device", None))
     references = as_floats(references, like=values)
     if references.ndim not in (1, 2) or references.shape[-1] < 2:
         raise ValueError(
@@ -47,7 +49,7 @@ def to_beliefs(values: Any, references: Any) -> Tensor:
     steps = references.diff()
     require(steps > 0, steps, "references must be strictly increasing, so each step positive")
     require(~values.isinf(), values, "values must not be infinite")
-    return distribute(values, references)
+    return distribute(values, references).to(dtype)
 
 
 def locate(values: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:

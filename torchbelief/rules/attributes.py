@@ -46,10 +46,9 @@ class Attributes(ExactBuffers):
         numeric = [index for index, values in enumerate(references) if values is not None]
         categorical = [index for index, values in enumerate(references) if values is None]
         grids = [checked_grid(references[i], f"the references of attribute {i}") for i in numeric]
-        self.sizes = [len(grid) for grid in grids]
         self.reordered = numeric != list(range(len(numeric)))
 
-        padded = np.full((len(grids), max([2, *self.sizes])), np.inf)
+        padded = np.full((len(grids), max([2, *map(len, grids)])), np.inf)
         extent = np.empty((3, len(grids)))
         for index, grid in enumerate(grids):
             padded[index, : len(grid)] = grid
@@ -60,10 +59,17 @@ class Attributes(ExactBuffers):
             ("extent", extent),
             ("order", numeric + categorical),
         ):
-            self.register_buffer(name, torch.tensor(value, device=device), persistent=False)
+            self.register_buffer(
+                name, torch.tensor(value, device=device), persistent=name != "order"
+            )
 
     def __len__(self) -> int:
         return len(self.order)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of references of each numeric attribute."""
+        return self.references.isfinite().sum(1).tolist()
 
     def to_lists(self) -> list[list[float] | None]:
         """The constructor's argument."""
@@ -79,7 +85,7 @@ class Attributes(ExactBuffers):
 
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Numeric values, and category codes."""
-        return rows[:, : len(self.sizes)], rows[:, len(self.sizes) :]
+        return rows[:, : len(self.references)], rows[:, len(self.references) :]
 
     def inputs(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Belief distributions (Q, numeric, J), and category codes."""

@@ -30,6 +30,8 @@ _MATCHING_CODES = {
 # float32 rounds a cost by about 1e-7 of its size. Where costs are large and several rules share
 # the weight, that could move a belief by more than 5e-5, and the row is redone in float64.
 _MOST_SENSITIVITY = 400.0
+# Beyond this many attributes, the rounding of their sum grows as a square root.
+_SHORT_SUM = 8
 # A search that keeps more than this share of the rules gains nothing from the kernel's heap.
 _MOST_SEARCHED = 1 / 16
 _LOG2_E = math.log2(math.e)
@@ -92,7 +94,8 @@ class Fused:
         # Offsets are rounded too, which moves a cost in proportion to its square root.
         size = output.best.abs() + 1
         spread = 1.0001 - output.concentration.maximum(joint.belief.amax(1))
-        sensitivity = (size + (size * activation.scale).sqrt() / 2) * spread
+        summing = max(1, math.sqrt(rows.shape[1] / _SHORT_SUM))
+        sensitivity = (size * summing + (size * activation.scale).sqrt() / 2) * spread
         delicate = (sensitivity > _MOST_SENSITIVITY) & fired
         if (delicate | second_pass).any():
             definition = Definition(self._module)

@@ -29,17 +29,27 @@ _SETTLED = 0.4
 # Priors on the logarithms, in units of one row's loss.
 _WEIGHT_PRIOR = 3.0
 _SHARPNESS_PRIOR = 0.05
+# Too little to count towards completeness, but a wild reading still shows as unfamiliar.
+_TOKEN_WEIGHT = 1e-3
+_LEAST_IDENTIFIERS = 20
 _SECOND_PASS_SIZES = (1, 2, 3, 5, 8, 12, 20, 30, 50)
 _LEAST_SILENT_ROWS = 20
 
 
 def learn_matching(
-    module: EBRB, *, sigma: bool, weights: bool, generator: torch.Generator, verbose: bool = False
+    module: EBRB,
+    twins: bool,
+    generator: torch.Generator,
+    *,
+    sigma: bool,
+    weights: bool,
+    verbose: bool,
 ) -> None:
     """Set sigma, the attribute weights or both, on a module from `merge_copies`.
 
     Each round draws a neighbourhood under the current values, and minimises the leave-one-out loss
     on it by BFGS, with gradients from autograd. The activation cut-off plays no part.
+    `twins` is from `twins_are_evidence`.
     """
     sigma = sigma and module.matching in GAUSSIAN_MATCHINGS
     n_rules, n_attributes = module.rows.shape
@@ -47,10 +57,12 @@ def learn_matching(
     if not (sigma or weights) or n_rules < 2:
         return
     n_rows = min(_HELD_OUT_ROWS, max(512, _CELLS // (_NEIGHBOURS * n_attributes)))
-    held_out = LeaveOneOut(module, n_rows, generator)
+    held_out = LeaveOneOut(module, n_rows, twins, generator)
     exhaustive = n_rules <= 4 * _NEIGHBOURS
     size = n_rules if exhaustive else _NEIGHBOURS
     given = module.attributes.arrange(module.log_attribute_weights.detach()).double().cpu()
+    if weights:
+        given = given + _uninformative(module).cpu() * math.log(_TOKEN_WEIGHT)
 
     def rates(logs: Tensor) -> Tensor:
         """Each attribute's factor on log S(d) at sigma 1. logs[0] is the sharpness common to all."""
@@ -81,6 +93,17 @@ def learn_matching(
         module.log_attribute_weights[module.attributes.order] = relative
         if sigma:
             module.log_sigma.fill_(learned.max().log().clamp(-30, 30).item() / -2)
+
+
+def _uninformative(module: EBRB) -> Tensor:
+    """Attributes that are empty, constant or identifiers, on which the loss has no grip."""
+    rows = module.attributes.arrange(module.rows)
+    known = (~rows.isnan()).sum(0)
+    flat = rows.nan_to_num(torch.inf).amin(0) >= rows.nan_to_num(-torch.inf).amax(0)
+    for index in range(len(module.attributes.sizes), rows.shape[1]):
+        n_categories = len(rows[:, index].nan_to_num(-1).unique())
+        flat[index] |= n_categories >= known[index].clamp(min=_LEAST_IDENTIFIERS)
+    return flat
 
 
 def _first_sharpness(near: Neighbourhood, rates: Tensor) -> float:
@@ -151,12 +174,12 @@ def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor, reach: Tensor) ->
 
 
 @torch.no_grad()
-def choose_second_pass(module: EBRB, generator: torch.Generator) -> int:
+def choose_second_pass(module: EBRB, twins: bool, generator: torch.Generator) -> int:
     """The number of rules that best answers the rows that fire nothing once they are left out.
 
     If few rows do, all rows are used. The module comes from `merge_copies`.
     """
-    held_out = LeaveOneOut(module, _HELD_OUT_ROWS // 4, generator)
+    held_out = LeaveOneOut(module, _HELD_OUT_ROWS // 4, twins, generator)
     weights = module.attributes.arrange(module.attribute_weights).float().cpu()
     factors = weights / (module.sigma.item() ** 2 if module.matching in GAUSSIAN_MATCHINGS else 1)
     best = held_out.neighbourhood(factors, 4)

@@ -1,5 +1,6 @@
 """An extended rule base's own rows as validation data, each answered by the other rules."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,13 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchbelief.evidence import Belief, utility
+from torchbelief.evidence import Belief
 from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import share_out
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.ebrb_fused import search_for
 
-_LEAST_ROWS_TO_JUDGE = 50
+_FEW_ROWS = 20
+_MANY_COPIES = 10
 _ROWS_PER_DRAW = 128
 
 
@@ -79,7 +81,7 @@ class Neighbourhood(NamedTuple):
 class LeaveOneOut:
     """A sample of the rows of a module without identical rules, drawn by their weight."""
 
-    def __init__(self, module: EBRB, n_rows: int, generator: torch.Generator) -> None:
+    def __init__(self, module: EBRB, n_rows: int, twins: bool, generator: torch.Generator) -> None:
         self.module, self.generator = module, generator
         self.log_weight = module.log_rule_weights.detach().double()
         self.log_mass = log_mass = self.log_weight + module.counts.log()
@@ -90,9 +92,9 @@ class LeaveOneOut:
         self.rows = module.attributes.arrange(module.rows[self.own])
         self.targets = module.targets[self.own].cpu()
         self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
-        self.left_in = module.counts[self.own] - 1
-        if _copies_are_artificial(module):
-            self.left_in = torch.zeros_like(self.left_in)
+        self.left_in = (module.counts[self.own] - 1) * twins
+        deviations = (self.targets - self.targets.median()).abs()
+        self.spread = 4 * deviations[deviations > 0].median().nan_to_num(1.0)
 
     @property
     def n_effective(self) -> float:
@@ -138,23 +140,34 @@ class LeaveOneOut:
         )
 
     def errors(self, result: Belief[Tensor]) -> Tensor:
-        """Each row's squared error: the Brier score, or in a regression, in units of the range."""
+        """Each row's Brier score or, in a regression, its squared error.
+
+        Beyond the targets' usual spread that grows only as a logarithm, so no outlier dominates.
+        """
         if self.module.utilities is None:
             own = result.belief.gather(1, self.targets.long()[:, None])[:, 0]
             return (result.belief.square().sum(1) - 2 * own + 1).double()
         utilities = self.module.utilities.cpu()
-        low, span = utilities[0], utilities[-1] - utilities[0]
-        return (utility(result, (utilities - low) / span) - (self.targets - low) / span).square()
+        centre = self.targets.median()
+        predicted = result.belief.double() @ (utilities - centre)
+        return ((predicted - (self.targets - centre)) / self.spread).square().log1p()
 
 
-def _copies_are_artificial(module: EBRB) -> bool:
-    """Whether identical rows come from weights or resampling, so that new rows will have no twin.
+def twins_are_evidence(module: EBRB, merged: EBRB) -> bool:
+    """Whether new rows will have identical twins among the rules, as the training rows do.
 
-    Fine measurements do not repeat by chance. In a table of codes and small numbers rows do, and
-    a row's other copies are then fair evidence for it.
+    If so, a held-out row keeps its other copies. Copies that come from weights or resampling must
+    be held out with it, or learning would do nothing but memorise.
     """
-    n_rules = len(module.rows)
-    if n_rules < _LEAST_ROWS_TO_JUDGE or not (module.counts > 1).any():
+    n_distinct = len(merged.rows)
+    if not (merged.counts > 1).any():
         return False
-    values = module.attributes.split(module.attributes.arrange(module.rows))[0]
-    return any(len(column.nan_to_num().unique()) > n_rules / 2 for column in values.T)
+    if n_distinct < _FEW_ROWS or len(module.rows) >= _MANY_COPIES * n_distinct:
+        return True
+    # Otherwise, only where the columns have so few values that rows must coincide by chance.
+    shares = [
+        column.nan_to_num(torch.inf).unique(return_counts=True)[1] / n_distinct
+        for column in merged.rows.T
+    ]
+    by_chance = n_distinct * math.prod(float(share.square().sum()) for share in shares)
+    return by_chance >= 0.5 and max(map(len, shares)) <= n_distinct / 2

@@ -12,6 +12,8 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # Among numbers these are gaps too, in any letter case.
 _MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none", "null")
 _SPACES = " '\u00a0\u202f\u2019"
+# In codes this short, such as the genotypes AA, Aa and aa, letter case carries meaning.
+_LONGEST_CASED_CODE = 2
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -42,6 +44,19 @@ class TextColumn:
         """A spelling of a gap that is among `categories` is kept."""
         gaps = pa.array([text for text in MISSING if text not in categories], pa.string())
         return _without(self.cells, pc.is_in(self.cells, gaps))
+
+    def as_categories(self, known: Collection[str] | None) -> pa.ChunkedArray:
+        """Unless the categories are `known`, a word takes its commonest letter case throughout."""
+        cells = self.as_text(known or ())
+        if known is not None:
+            return cells
+        spellings, frequency = pc.value_counts(cells).flatten()
+        spellings = spellings.take(pc.array_sort_indices(frequency, order="descending"))
+        is_word = pc.greater(pc.utf8_length(spellings), _LONGEST_CASED_CODE)
+        folded = pc.if_else(is_word, pc.utf8_lower(spellings), spellings)
+        if len(folded.unique()) == len(folded):
+            return cells
+        return spellings.take(pc.index_in(folded, folded)).take(pc.index_in(cells, spellings))
 
     def holds_numbers(self) -> bool:
         """Also true of measurements with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
@@ -84,7 +99,8 @@ class TextColumn:
     @cached_property
     def _values(self) -> pa.ChunkedArray:
         cells = self.as_text()
-        return _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_NUMBER)))
+        cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_NUMBER)))
+        return pc.utf8_rtrim(cells, "% ") if pc.all(pc.ends_with(cells, "%")).as_py() else cells
 
     @cached_property
     def _plain(self) -> pa.ChunkedArray | None:

@@ -1,5 +1,6 @@
 """What a model knows about its input columns, and how their cells become numbers."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -69,13 +70,16 @@ class Columns:
         refuse_repeats(names, set(self.names))
         return table.iloc[:, found]
 
-    def extended(self, table: Table) -> "Columns":
-        """With the table's new categories added after the known ones."""
+    def extended(self, table: Table, empty: Sequence[bool]) -> "Columns":
+        """With the table's new categories after the known ones. So far `empty` columns start anew."""
         categories: list[list[str] | None] = []
-        for known, codes, column in zip(self.categories, self._codes, _columns(table), strict=True):
+        for index, column in enumerate(_columns(table)):
+            known = self.categories[index]
+            if empty[index]:
+                known = [] if _is_categorical(column, self.names[index]) else None
             if known is not None:
-                new = {text for text in _texts(column)[1] if codes.find(text) is None}
-                known = known + sorted(new)
+                find = Lookup(known).find
+                known = known + sorted({text for text in _texts(column)[1] if find(text) is None})
             categories.append(known)
         return Columns(self.names, categories, self.named)
 
@@ -140,7 +144,7 @@ def listing(names: Sequence[Any], most: int = 12) -> str:
 
 
 def _fold(text: str) -> str:
-    return " ".join(text.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def _columns(table: Table) -> Iterable[pd.Series]:

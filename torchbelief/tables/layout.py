@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+import pandas as pd
+
+from torchbelief.tables.cells import is_number
+
 # On a tie the earlier wins: a comma may be a decimal mark, but a tab or a semicolon hardly is.
 _SEPARATORS = "\t;|,"
 _RECORDS_TO_JUDGE = 200
@@ -30,7 +34,12 @@ def find_layout(lines: Sequence[str]) -> Layout:
     records = _records(lines, first, separator)
     if not records:
         raise ValueError("it is empty")
-    line, names = _header(records)
+    index = _header(records)
+    line, names = records[index]
+    if index + 1 < len(records) and _looks_like_data(names, records[index + 1][1]):
+        if index == 0 or len(records[index - 1][1]) != len(names) - 1:
+            raise ValueError(f"the header holds numbers, not column names: {', '.join(names[:6])}")
+        line, names = records[index - 1][0], ["", *records[index - 1][1]]  # R leaves out the corner
     # A header and its rows may differ in their trailing separators.
     lengths = Counter(len(cells) for end, cells in records if end > line)
     n_cells = lengths.most_common(1)[0][0] if lengths else len(names)
@@ -54,14 +63,14 @@ def _records(lines: Sequence[str], first: int, separator: str) -> list[tuple[int
     return records
 
 
-def _evenness(records: list[tuple[int, list[str]]]) -> int:
+def _evenness(records: list[tuple[int, list[str]]]) -> float:
     widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
     n_even = max(widths.values(), default=0)
-    return n_even if 4 * n_even >= len(records) else 0
+    return n_even / len(records) if 4 * n_even >= len(records) > 0 else 0
 
 
-def _header(records: list[tuple[int, list[str]]]) -> tuple[int, list[str]]:
-    """Titles and notes fill fewer cells than the table is wide. A header may leave its corner blank."""
+def _header(records: list[tuple[int, list[str]]]) -> int:
+    """The first record that is as wide as the table, and mostly filled. Titles are neither."""
 
     def width(cells: list[str]) -> int:
         return max(index for index, cell in enumerate(cells) if cell) + 1
@@ -69,9 +78,20 @@ def _header(records: list[tuple[int, list[str]]]) -> tuple[int, list[str]]:
     widths = Counter(width(cells) for _, cells in reversed(records))
     usual = widths.most_common(1)[0][0]
     in_use = sum(any(len(cells) > i and cells[i] for _, cells in records) for i in range(usual))
-    for line, cells in records:
+    for index, (_, cells) in enumerate(records):
         n_filled = sum(map(bool, cells))
         is_comment = cells[0].startswith("# ") and len(cells) != len(records[-1][1])
         if width(cells) >= usual and n_filled >= max(min(in_use, 2), in_use / 2) and not is_comment:
-            return line, cells
-    return records[0]
+            return index
+    return 0
+
+
+def _looks_like_data(cells: list[str], below: list[str]) -> bool:
+    """Whether a record has numbers where the next does. Years or wavelengths in order are names."""
+    above_numbers = [cell for cell, other in zip(cells, below, strict=False) if is_number(other)]
+    if not above_numbers or not all(map(is_number, above_numbers)):
+        return False
+    values = pd.to_numeric(pd.Series(above_numbers), errors="coerce")
+    in_order = len(values) >= 3 and values.is_unique and values.is_monotonic_increasing
+    is_series = in_order and values.diff().round(6).nunique() <= max(1, len(values) // 3)
+    return not (is_series or above_numbers == ["0", "1"][: len(values)])

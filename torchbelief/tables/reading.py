@@ -3,22 +3,25 @@
 import io
 import math
 import os
+import re
 from collections.abc import Collection
 from functools import reduce
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from torchbelief.tables.cells import TextColumn, is_number
+from torchbelief.tables.cells import TextColumn
 from torchbelief.tables.columns import Columns, Lookup, refuse_repeats
 from torchbelief.tables.layout import Layout, find_layout
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _LINES_TO_JUDGE = 2000
 _CHARACTERS_TO_JUDGE = 2**24
 
@@ -33,7 +36,8 @@ def read_table(
     """Read a Parquet file, or delimited text with a header line.
 
     The separator, the decimal mark and the encoding are found from the file. Titles above the
-    header and empty rows are passed over. What is ambiguous raises a `ValueError` that says where.
+    header and empty rows are passed over; ``attrs["empty_rows"]`` counts those that had only
+    separators. What is ambiguous raises a `ValueError` that says where.
 
     Parameters
     ----------
@@ -52,13 +56,16 @@ def read_table(
     try:
         if path.suffix.lower() in PARQUET_SUFFIXES:
             return pd.read_parquet(path)
-        columns, separator = _read_cells(path.read_bytes())
-        return _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+        columns, separator, n_empty = _read_cells(path.read_bytes())
+        table = _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+        if n_empty:
+            table.attrs["empty_rows"] = n_empty
+        return table
     except (ValueError, pa.ArrowException) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
+def _read_cells(content: bytes) -> tuple[list[TextColumn], str, int]:
     # On a short table with a few symbols, the library ranks other code pages above valid UTF-8.
     readings = charset_normalizer.from_bytes(content, threshold=math.inf)
     text = str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
@@ -68,20 +75,20 @@ def _read_cells(content: bytes) -> tuple[list[TextColumn], str]:
     layout = find_layout(lines)
     names = [name for name in layout.names if name]
     refuse_repeats(names, set(names))
-    if all(map(is_number, names)) and names != [str(index) for index in range(len(names))]:
-        raise ValueError(f"the header line holds numbers, not column names: {', '.join(names[:6])}")
 
     body = text[sum(map(len, lines[: layout.first_line])) :]
     cells = [_trim(column) for column in _split(body, layout).columns]
     filled = [pc.not_equal(column, "") for column in cells]
-    if not pc.all(rows := reduce(pc.or_, filled), min_count=0).as_py():
+    rows = reduce(pc.or_, filled)
+    n_empty = 0 if len(cells) == 1 else len(rows) - pc.sum(rows, min_count=0).as_py()
+    if n_empty:
         cells = [column.filter(rows) for column in cells]
     columns = [
         TextColumn(name or f"Unnamed: {index}", column)
         for index, (name, column, used) in enumerate(zip(layout.names, cells, filled, strict=True))
         if name or pc.any(used).as_py()
     ]
-    return columns, layout.separator
+    return columns, layout.separator, n_empty
 
 
 def _split(body: str, layout: Layout) -> pa.Table:
@@ -144,7 +151,19 @@ def _convert(
     converted = {
         column.name: column.as_numbers(decimal)
         if column in numeric
-        else column.as_text(kinds.get(index) or ())
+        else column.as_categories(kinds.get(index))
         for index, column in enumerate(columns)
     }
-    return pa.table(converted).to_pandas()
+    table = pa.table(converted).to_pandas()
+    return (
+        table[:-1]
+        if _ends_in_totals(table, [column.name for column in numeric], columns)
+        else table
+    )
+
+
+def _ends_in_totals(table: pd.DataFrame, numeric: list[str], columns: list[TextColumn]) -> bool:
+    """Whether the last row says "total", and holds the sum of a column above it."""
+    if len(table) < 3 or not any(_TOTAL.fullmatch(c.cells[-1].as_py()) for c in columns):
+        return False
+    return bool(np.isclose(table[numeric][:-1].sum(), table[numeric].iloc[-1], rtol=1e-4).any())
