@@ -45,7 +45,8 @@ def test_predict_gives_the_estimators_answers(run):
 def test_regression_on_parquet_with_options(run, plots):
     plots[0].assign(twice=2 * plots[0].depth).to_parquet("plots.parquet")
     run(
-        "fit plots.parquet --target TWICE --drop zone --set grades=7 --set matching=gaussian --output m"
+        "fit plots.parquet --target TWICE --drop zone --output m "
+        "--set grades=7 --set matching=gaussian"
     )
     assert "task: regression" in run.notes
     model = tb.load("m")

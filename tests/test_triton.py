@@ -1,4 +1,4 @@
-"""The CUDA kernels without a GPU. The interpreter accepts what the compiler rejects, so both run."""
+"""The CUDA kernels without a GPU. The interpreter accepts what the compiler may reject."""
 
 import os
 import subprocess

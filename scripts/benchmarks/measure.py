@@ -36,7 +36,7 @@ def beside(theirs: float, ours: float) -> str:
 def make_table(
     n_rows: int, n_attributes: int, n_classes: int | None, noise: float = 0.1, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Normal attributes, and the noisy outputs of a small random network: the largest, or the first.
+    """Normal attributes, and a target from the noisy outputs of a small random network.
 
     The network does not depend on `seed`, so that two seeds give training and test rows.
     """

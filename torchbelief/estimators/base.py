@@ -21,7 +21,7 @@ _CELLS_PER_BATCH = {"cpu": 2**20, "cuda": 2**25}
 
 
 class BeliefEstimator(BaseEstimator):
-    """A subclass fits `columns_` and a `module_` that has `infer`, `n_grades` and `can_fire_nothing`."""
+    """A subclass fits `columns_`, and a `module_` with the inference methods of `EBRB`."""
 
     device: Any
     verbose: bool
@@ -70,7 +70,7 @@ class BeliefEstimator(BaseEstimator):
         return table
 
     def predict(self, X: Any) -> Any:
-        """The class of largest belief, or the expected value: the best guess, whatever the ignorance.
+        """The class of largest belief, or the expected value, whatever the ignorance.
 
         A tensor if X is one, unless the classes are not numbers.
         """
@@ -178,7 +178,7 @@ class BeliefClassifier(ClassifierMixin, BeliefEstimator):
     class_prior_: np.ndarray
 
     def predict_proba(self, X: Any) -> Any:
-        """The beliefs' proportions, which sum to one. `predict_belief` says how far to trust them."""
+        """The beliefs' proportions. `predict_belief` says how far to trust them."""
         return self._answer(X, lambda rows: [self._probabilities(self._joint(rows))])[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -1,308 +1,21 @@
 """Estimators with one belief rule per training row."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from torchbelief.estimators import inputs
-from torchbelief.estimators.base import BeliefClassifier, BeliefEstimator, BeliefRegressor
+from torchbelief.estimators.base import BeliefClassifier, BeliefRegressor
+from torchbelief.estimators.ebrb_base import EBRBEstimator, Outcome, split_weights
 from torchbelief.estimators.inputs import to_numpy
 from torchbelief.estimators.labels import class_weights, distinct_labels, label_numbers
-from torchbelief.estimators.references import grid_for, per_column, references_for
-from torchbelief.estimators.rule_text import format_numbers, premises
-from torchbelief.rules import EBRB
-from torchbelief.rules.attributes import SPACINGS
-from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
-from torchbelief.rules.inconsistency import liu_weights
-from torchbelief.rules.leave_one_out import merge_copies, twins_are_evidence
-from torchbelief.tables import Columns
-from torchbelief.tables.columns import listing, to_numbers
+from torchbelief.estimators.references import grid_for
+from torchbelief.estimators.rule_text import format_numbers
 
 
-class _Outcome(NamedTuple):
-    """What a task makes of its targets."""
-
-    arguments: dict[str, Any]  # for the module
-    weights: Any  # a factor on each rule's weight
-    fitted: dict[str, Any]  # attributes of the estimator
-
-
-class _EBRBEstimator(BeliefEstimator):
-    module_: EBRB
-    sample_weight_: np.ndarray
-    training_rows_: np.ndarray
-    n_samples_seen_: int
-    n_rules_tuned_: int
-
-    matching: str
-    sigma: Any
-    references: Any
-    spacing: str
-    learn_weights: bool
-    attribute_weights: Any
-    rule_weights: str
-    activation: str
-    min_activation: float
-    second_pass: Any
-    second_sigma: float
-    backend: str
-    skip_tolerance: float
-    dtype: Any
-    random_state: Any
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Make a rule of each row, and learn how to match them.
-
-        Sample weights that are all whole numbers count as repeated rows. Others scale the rules'
-        weights. A row of weight zero makes no rule.
-        """
-        return self._add_rules(X, y, sample_weight, extend=False, classes=None)
-
-    @property
-    def sigma_(self) -> float:
-        check_is_fitted(self)
-        return self.module_.sigma.item()
-
-    @property
-    def attribute_weights_(self) -> np.ndarray:
-        """One per column; the largest is 1."""
-        check_is_fitted(self)
-        return to_numpy(self.module_.attribute_weights)
-
-    @property
-    def references_(self) -> dict[str, list[float]]:
-        """The reference values of each numeric column."""
-        check_is_fitted(self)
-        grids = zip(self.columns_.names, self.module_.attributes.to_lists(), strict=True)
-        return {name: grid for name, grid in grids if grid is not None}
-
-    @property
-    def second_pass_(self) -> int | None:
-        """How many rules answer a row that fires none."""
-        check_is_fitted(self)
-        return self.module_.second_pass
-
-    @property
-    def rules_(self) -> pd.DataFrame:
-        """A row per rule: `text`, `n_conditions`, `conclusion`, `weight` and `training_row`.
-
-        It is written out at each access, so keep it in a variable.
-        """
-        check_is_fitted(self)
-        return self._describe(np.arange(len(self.module_.rows)))
-
-    def explain(self, X: Any, top: int | None = 5) -> pd.DataFrame:
-        """The rules behind each answer, strongest first.
-
-        Parameters
-        ----------
-        top : int or None
-            The most rules to list per row. None lists all that fire.
-
-        Returns
-        -------
-        DataFrame
-            `row` is the position in X, `rule` the index in `rules_`, `share` the rule's part of
-            the row's total activation, and `text` the rule.
-        """
-        check_is_fitted(self)
-        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
-            raise ValueError(f"top must be a positive whole number or None; found {top!r}")
-        k = min(int(top or len(self.module_.rows)), len(self.module_.rows))
-        found = self._answer(X, lambda rows: self.module_.strongest_rules(rows, k), width=k)
-        shares, rules = map(to_numpy, found)
-        row, rank = shares.nonzero()
-        distinct, which = np.unique(rules[row, rank], return_inverse=True)
-        texts = self._describe(distinct)["text"].array.take(which)
-        return pd.DataFrame(
-            {"row": row, "rule": rules[row, rank], "share": shares[row, rank], "text": texts}
-        )
-
-    def activation_rate(self, X: Any) -> float:
-        """The share of the rules that fire in the first pass, averaged over the rows."""
-        (rates,) = self._answer(
-            inputs.as_table(X), lambda rows: [self.module_.activation_rate(rows)]
-        )
-        return float(rates.mean())
-
-    def _outcome(
-        self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
-    ) -> _Outcome:
-        """The `kept` rows of `target` make new rules. `weights` covers the old rules too."""
-        raise NotImplementedError
-
-    def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
-        """Values and texts."""
-        raise NotImplementedError
-
-    def _prepare_module(self) -> torch.device:
-        device = super()._prepare_module()
-        for name in "backend", "skip_tolerance", "honest_ignorance":
-            if getattr(self.module_, name) != getattr(self, name):
-                setattr(self.module_, name, getattr(self, name))
-        return device
-
-    @torch.inference_mode(False)
-    def _add_rules(self, X: Any, y: Any, sample_weight: Any, extend: bool, classes: Any) -> Self:
-        """Fit, or extend the fitted rules. The estimator changes only once nothing can fail."""
-        table = self._selected(X) if extend else inputs.as_table(X)
-        if extend:
-            device = self._prepare_module()
-        else:
-            home = table.device if isinstance(table, Tensor) else "cpu"
-            device = inputs.as_device(home if self.device is None else self.device)
-        target = inputs.as_target(y, len(table), type(self).__name__)
-        weights = inputs.as_sample_weight(sample_weight, len(table))
-        table, kept = to_numpy(table), np.flatnonzero(weights)
-        used = table if len(kept) == len(table) else getattr(table, "iloc", table)[kept]
-        if extend:
-            columns = self.columns_.extended(used, to_numpy(self.module_.rows.isnan().all(0)))
-        else:
-            columns = Columns.of(used)
-        rows, weights, training_rows = columns.encode(table)[kept], weights[kept], kept
-        if extend:
-            rows = np.concatenate([to_numpy(self.module_.rows), rows])
-            weights = np.concatenate([self.sample_weight_, weights])
-            training_rows = np.concatenate([self.training_rows_, kept + self.n_samples_seen_])
-        outcome = self._outcome(target, kept, weights, extend, classes)
-
-        # Learning again only as the rules double keeps a stream of batches from paying for it often.
-        tune = not extend or len(rows) > 2 * self.n_rules_tuned_
-        module = self._build(columns, rows, weights, outcome, device, tune)
-
-        if extend:
-            self.columns_ = columns
-        else:
-            self._set_columns(columns, table)
-        self.n_samples_seen_ = len(table) + (self.n_samples_seen_ if extend else 0)
-        self.n_rules_tuned_ = len(rows) if tune else self.n_rules_tuned_
-        self.module_, self.sample_weight_, self.training_rows_ = module, weights, training_rows
-        self.__dict__.update(outcome.fitted)
-        return self
-
-    def _build(
-        self,
-        columns: Columns,
-        rows: np.ndarray,
-        weights: np.ndarray,
-        outcome: _Outcome,
-        device: torch.device,
-        tune: bool,
-    ) -> EBRB:
-        if self.rule_weights not in ("uniform", "liu"):
-            raise ValueError(
-                f"rule_weights must be 'uniform' or 'liu'; found {self.rule_weights!r}"
-            )
-        for name in "learn_weights", "honest_ignorance":
-            if getattr(self, name) not in (True, False):
-                raise ValueError(f"{name} must be True or False; found {getattr(self, name)!r}")
-        counts, rule_weights = _split_weights(weights)
-        rule_weights = rule_weights * outcome.weights
-        n_references, spacing = self._automatic_grid()
-        module = EBRB(
-            torch.from_numpy(rows).to(device),
-            references=references_for(
-                self.references, n_references, spacing, columns, rows, counts
-            ),
-            matching=self.matching,
-            rule_weights=rule_weights / (rule_weights.max() or 1),
-            counts=counts,
-            activation=self.activation,
-            min_activation=self.min_activation,
-            second_sigma=self.second_sigma,
-            honest_ignorance=self.honest_ignorance,
-            usual_distance=1.0,
-            backend=self.backend,
-            skip_tolerance=self.skip_tolerance,
-            dtype=inputs.as_dtype(self.dtype),
-            **outcome.arguments,
-            **self._matching_values(columns, tune),
-        )
-        with torch.no_grad():
-            if self.rule_weights == "liu":
-                module.log_rule_weights.add_(liu_weights(module, self.verbose).log())
-            distinct = merge_copies(module)
-            if tune:
-                self._tune(distinct, twins_are_evidence(module, distinct))
-            distinct.calibrate()
-            module.log_sigma.copy_(distinct.log_sigma)
-            module.log_attribute_weights.copy_(distinct.log_attribute_weights)
-        module.second_pass, module.usual_distance = distinct.second_pass, distinct.usual_distance
-        return module
-
-    def _automatic_grid(self) -> tuple[int, str]:
-        """The papers' matchings stop telling values apart beyond one step, so need a coarse grid."""
-        size, spacing = (11, "adaptive") if self.matching == "cumulative" else (5, "uniform")
-        if self.spacing != "auto" and self.spacing not in SPACINGS:
-            raise ValueError(f"spacing must be 'auto', {listing(SPACINGS)}; found {self.spacing!r}")
-        return size, spacing if self.spacing == "auto" else self.spacing
-
-    def _matching_values(self, columns: Columns, tune: bool) -> dict[str, Any]:
-        """What is given; and what was learned, unless it is about to be learned again."""
-        values: dict[str, Any] = {}
-        for name in "sigma", "second_pass":
-            if getattr(self, name) != "auto":
-                values[name] = getattr(self, name)
-            elif not tune:
-                values[name] = getattr(self, f"{name}_")
-        if self.learn_weights and not tune:
-            values["attribute_weights"] = self.attribute_weights_
-        elif self.attribute_weights is not None:
-            given = per_column(self.attribute_weights, columns, 1.0, "attribute_weights")
-            values["attribute_weights"] = to_numbers(pd.Series(given), "attribute_weights").tolist()
-        return values
-
-    def _tune(self, module: EBRB, twins: bool) -> None:
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        generator = torch.Generator().manual_seed(int(seed))
-        learn_matching(
-            module,
-            twins,
-            generator,
-            sigma=self.sigma == "auto",
-            weights=self.learn_weights,
-            verbose=self.verbose,
-        )
-        if self.second_pass == "auto" and module.can_fire_nothing:
-            module.second_pass = choose_second_pass(module, twins, generator)
-
-    def _describe(self, rules: np.ndarray) -> pd.DataFrame:
-        module = self.module_
-        index = torch.from_numpy(rules).to(module.rows.device)
-        conditions, n_conditions = premises(
-            to_numpy(module.rows[index]),
-            self.columns_,
-            module.attributes.to_lists(),
-            self.attribute_weights_,
-        )
-        values, conclusions = self._conclusions(to_numpy(module.targets[index]))
-        texts = [f"IF {a} THEN {b}" for a, b in zip(conditions, conclusions, strict=True)]
-        return pd.DataFrame(
-            {
-                "text": pd.array(texts, dtype="str"),
-                "n_conditions": n_conditions,
-                "conclusion": values,
-                "weight": to_numpy(module.rule_weights[index] * module.counts[index]),
-                "training_row": self.training_rows_[rules],
-            },
-            index=pd.Index(rules, name="rule"),
-        )
-
-
-def _split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sample weights as numbers of copies and as rule weights; one of the two is all ones."""
-    ones = np.ones_like(sample_weight)
-    repeats = (sample_weight % 1 == 0).all() and sample_weight.max() <= 1e9
-    return (sample_weight, ones) if repeats else (ones, sample_weight)
-
-
-class EBRBClassifier(_EBRBEstimator, BeliefClassifier):
+class EBRBClassifier(EBRBEstimator, BeliefClassifier):
     """An extended belief rule base: each training row is a rule, and ER joins those that match.
 
     Parameters
@@ -404,7 +117,7 @@ class EBRBClassifier(_EBRBEstimator, BeliefClassifier):
 
     def _outcome(
         self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
-    ) -> _Outcome:
+    ) -> Outcome:
         declared = [] if classes is None else to_numpy(classes)
         labels = distinct_labels(target, declared, self.classes_ if extend else [])
         if classes is None and len(labels) < 2:
@@ -417,7 +130,7 @@ class EBRBClassifier(_EBRBEstimator, BeliefClassifier):
             targets = np.concatenate([earlier, targets])
         totals = np.bincount(targets.astype(int), weights, len(labels))
         factors = class_weights(self.class_weight, labels, totals)
-        return _Outcome(
+        return Outcome(
             {"targets": targets, "n_classes": len(labels)},
             factors[targets.astype(int)],
             {"classes_": labels, "class_prior_": factors * totals / (factors @ totals)},
@@ -428,14 +141,14 @@ class EBRBClassifier(_EBRBEstimator, BeliefClassifier):
         return labels, [str(label) for label in labels]
 
 
-class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
+class EBRBRegressor(EBRBEstimator, BeliefRegressor):
     """An extended belief rule base whose rules hold beliefs over grades of a numeric target.
 
     Parameters
     ----------
     grades : int, list of float or "auto"
-        How many grades span the target's range, by `spacing`, or the grades themselves. "auto" is 11
-        under cumulative matching, and otherwise 5.
+        How many grades span the target's range, by `spacing`, or the grades themselves.
+        "auto" is 11 under cumulative matching, and otherwise 5.
     matching, sigma, references, ...
         As in `EBRBClassifier`.
 
@@ -479,18 +192,18 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
         self._store_parameters(locals())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add a rule for each row, as `EBRBClassifier.partial_fit` does. Grades follow the targets."""
+        """Add rules as `EBRBClassifier.partial_fit` does. The grades follow the targets."""
         return self._add_rules(X, y, sample_weight, self.__sklearn_is_fitted__(), None)
 
     def _outcome(
         self, target: pd.Series, kept: np.ndarray, weights: np.ndarray, extend: bool, classes: Any
-    ) -> _Outcome:
+    ) -> Outcome:
         targets = inputs.finite_numbers(target)[kept]
         if extend:
             targets = np.concatenate([to_numpy(self.module_.targets), targets])
         size, spacing = self._automatic_grid()
         setting = size if isinstance(self.grades, str) and self.grades == "auto" else self.grades
-        grades = grid_for(setting, targets, _split_weights(weights)[0], spacing, "grades")
+        grades = grid_for(setting, targets, split_weights(weights)[0], spacing, "grades")
         if np.abs(targets - targets.clip(grades[0], grades[-1])).max() > 0.05 * np.ptp(grades):
             raise ValueError(
                 f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
@@ -498,7 +211,7 @@ class EBRBRegressor(_EBRBEstimator, BeliefRegressor):
             )
         if len(grades) == 1:  # a constant target
             grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
-        return _Outcome({"targets": targets, "utilities": grades}, 1.0, {})
+        return Outcome({"targets": targets, "utilities": grades}, 1.0, {})
 
     def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
         grades = self.grades_

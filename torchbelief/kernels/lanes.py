@@ -199,7 +199,7 @@ def pop_lane(typing: Any, bits: Any) -> Any:
 
 @_operation()
 def exp2(builder: Any, x: Any, whole: Any) -> Any:
-    """2**(x + whole) to a relative 2e-7 while that is a normal number, and arbitrary bits beyond."""
+    """2**(x + whole) to a relative 2e-7 if that is a normal number; otherwise arbitrary bits."""
     # Adding this constant rounds to a whole number, which then stands in the low bits.
     rounder = builder.fadd(_constant(1.5 * 2**_MANTISSA_BITS), whole)
     rounded = builder.fadd(x, rounder)

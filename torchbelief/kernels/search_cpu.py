@@ -18,7 +18,7 @@ _STRIDE = 1_000_003
 def cheapest_rules(
     tiles: Tiles, queries: Queries, activation: Activation, k: int
 ) -> tuple[Tensor, Tensor]:
-    """The `k` least costs, ascending, and their lanes. Where fewer rules fire, the cost is infinite."""
+    """The `k` least costs, ascending, and their lanes. Past the rules that fire, infinity."""
     costs = queries.offset.new_full((len(queries.slot), k), activation.cutoff)
     lanes = torch.zeros_like(costs, dtype=torch.int64)
     arrays = *map(as_arrays, (tiles, queries, activation)), costs.numpy(), lanes.numpy()

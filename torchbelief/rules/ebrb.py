@@ -261,7 +261,7 @@ skip_tolerance
             )
         if x.device != self.attributes.order.device:
             raise ValueError(
-                f"the rows are on {x.device}, but the rule base is on {self.attributes.order.device}"
+                f"rows are on {x.device}, but the rules on {self.attributes.order.device}"
             )
         rows = x.reshape(-1, x.shape[-1]).double()
         require(~rows.isinf(), rows, "rows must not hold infinite values")

@@ -28,7 +28,7 @@ _REACH = 3.0
 _SETTLED = 0.4
 # Priors on the logarithms, in units of one row's loss.
 _WEIGHT_PRIOR = 3.0
-_SHARPNESS_PRIOR = 0.05
+_SHARPNESS_PRIOR = 0.5
 # Too little to count towards completeness, but a wild reading still shows as unfamiliar.
 _TOKEN_WEIGHT = 1e-3
 _LEAST_IDENTIFIERS = 20
@@ -65,7 +65,7 @@ def learn_matching(
         given = given + _uninformative(module).cpu() * math.log(_TOKEN_WEIGHT)
 
     def rates(logs: Tensor) -> Tensor:
-        """Each attribute's factor on log S(d) at sigma 1. logs[0] is the sharpness common to all."""
+        """Each attribute's factor on log S(d) at sigma 1. logs[0] is their common sharpness."""
         own = given + logs[1:]
         return (logs[0] + own - (0 if sigma else own.max())).exp()
 

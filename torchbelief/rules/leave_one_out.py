@@ -58,7 +58,7 @@ def draw(
     priority, items = find_largest(log_mass + luck, size + 1)
     items, threshold = items[..., :-1], priority[..., -1:]
     log_chance = (priority[..., :-1] - luck[items] - threshold).nan_to_num(torch.inf)
-    # Items of mass zero only fill the sample up, and an infinite chance makes them count for nothing.
+    # Items of mass zero only fill the sample up; an infinite chance makes them count for nothing.
     return items, log_chance.clamp(max=0).exp().masked_fill(
         priority[..., :-1].isneginf(), torch.inf
     )
@@ -94,7 +94,7 @@ class LeaveOneOut:
         self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
         self.left_in = (module.counts[self.own] - 1) * twins
         deviations = (self.targets - self.targets.median()).abs()
-        self.spread = 4 * deviations[deviations > 0].median().nan_to_num(1.0)
+        self.spread = 12 * deviations[deviations > 0].median().nan_to_num(1.0)
 
     @property
     def n_effective(self) -> float:

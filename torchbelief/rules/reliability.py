@@ -7,7 +7,7 @@ from torch import Tensor
 _USUAL = 0.95
 # Where every training row has a twin, a quarter of a step between references is still near.
 LEAST_USUAL_DISTANCE = 0.25**2
-# Familiarity is 1/2 at this multiple of the usual squared distance, and 0.98 at the distance itself.
+# Familiarity is 1/2 at this multiple of the usual squared distance, and 0.98 at that distance.
 _HALF_FAMILIAR = 2.5
 _STEEPNESS = 4
 

@@ -22,7 +22,7 @@ VERSION = 1
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator or a rule module. An existing file is replaced whole, or not at all."""
+    """Write a fitted estimator or a rule module. A failure leaves an existing file whole."""
     if type(model) not in MODELS.values():
         raise TypeError(
             f"cannot save a {type(model).__name__}; a model file holds one of {', '.join(MODELS)}"

@@ -59,7 +59,7 @@ class TextColumn:
         return spellings.take(pc.index_in(folded, folded)).take(pc.index_in(cells, spellings))
 
     def holds_numbers(self) -> bool:
-        """Also true of measurements with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
+        """True also of numbers with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
         if self.marks:
             is_padded = pc.any(pc.match_substring_regex(self._values, r"^0\d+$")).as_py()
             return not (is_padded and pc.all(pc.utf8_is_decimal(self._values)).as_py())
@@ -122,7 +122,8 @@ class TextColumn:
     def _error(self, among: pa.ChunkedArray, problem: str) -> ValueError:
         row = pc.index(among, True).as_py()
         return ValueError(
-            f"{self.cells[row].as_py()!r} in column {self.name!r}, row {row} (counted from 0) {problem}"
+            f"{self.cells[row].as_py()!r} in column {self.name!r}, "
+            f"row {row} (counted from 0) {problem}"
         )
 
 

@@ -71,7 +71,7 @@ class Columns:
         return table.iloc[:, found]
 
     def extended(self, table: Table, empty: Sequence[bool]) -> "Columns":
-        """With the table's new categories after the known ones. So far `empty` columns start anew."""
+        """With new categories after the known ones. A column that was `empty` starts anew."""
         categories: list[list[str] | None] = []
         for index, column in enumerate(_columns(table)):
             known = self.categories[index]

@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write Parquet or CSV, by the file's suffix. An existing file is replaced whole or not at all."""
+    """Write Parquet or CSV, by the file's suffix. A failure leaves an existing file whole."""
     with replacing(path) as temporary:
         if Path(path).suffix.lower() in PARQUET_SUFFIXES:
             table.to_parquet(temporary, index=False)
