@@ -55,7 +55,7 @@ class _Scratch(NamedTuple):
 
 class _Skipping(NamedTuple):
     lightest: Any  # the least cost of a rule's weight
-    margin: Any  # tiles that cost this much more than the best rule are skipped
+    margin: Any  # tiles that cost this much more than `heavy_cost` are skipped
 
 
 def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Output:
@@ -84,17 +84,18 @@ def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: flo
 
 
 def _skipping(tiles: Tiles, activation: Activation, tolerance: float) -> _Skipping:
-    """A margin such that all rules beyond it together weigh under `tolerance` of the best one.
+    """A margin such that all rules beyond it together hold under `tolerance` of the activation.
 
-    A rule k beyond it has ``scale * distance + lightest > best + margin``, and so an activation
-    under ``2**(lightest - bias[k]) * 2**(-best - margin)``. The margin makes the sum of these
-    ``tolerance * 2**-best``. The nearest rule is never beyond it.
+    `heavy_cost` is never below ``-log2(HEAVY * S)``, for S the query's total activation. A skipped
+    rule k has ``scale * distance + lightest > heavy_cost + margin``, and so an activation under
+    ``2**(lightest - bias[k]) * S * tolerance / weight``. These sum to ``S * tolerance``. The
+    nearest rule is never skipped, since S is at most `weight` times its match at the best weight.
     """
     if tolerance == 0 or activation.matching != GAUSSIAN:
         return _Skipping(np.float32(0), np.float32(np.inf))
     lightest = activation.bias.min()
     weight = (tiles.count * np.exp2(np.maximum(lightest - activation.bias, _FLUSH))).sum()
-    return _Skipping(lightest, np.float32(math.log2(weight / tolerance)))
+    return _Skipping(lightest, np.float32(math.log2(HEAVY * weight / tolerance)))
 
 
 @helper
@@ -268,7 +269,7 @@ def _infer_block(
                 if skipping.margin < np.inf:
                     bound = distance_bounds(tiles, queries, first + query, run)
                     floor = multiply_add(bound, activation.scale[0], skipping.lightest)
-                    needed = ~lanes_below(best[query] + skipping.margin, floor)
+                    needed = ~lanes_below(heavy_cost[query] + skipping.margin, floor)
             visitors[query // WIDTH, query % WIDTH] = needed
         for group in range(n_groups):
             _transpose_bits(visitors[group])
