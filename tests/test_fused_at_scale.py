@@ -77,6 +77,21 @@ def test_the_search_kernel_finds_the_definitions_rules(classifier, matching):
     )
 
 
+@pytest.mark.parametrize("decimals", [0, 1, 6])
+def test_the_second_pass_agrees_also_on_ties(regressor, decimals):
+    X, y = table(1500, 3)
+    model = regressor(**PLAIN, sigma=0.02, min_activation=0.5, second_pass=4, second_sigma=0.5)
+    model.fit(X.round(decimals), y, 1 + (y == 0))
+    rows = table(200, 3, 1)[0].round(2)
+    fused, exact = (
+        model.predict_belief(rows),
+        model.set_params(backend="torch").predict_belief(rows),
+    )
+    assert fused.second_pass.mean() > 0.8
+    assert_close(fused.second_pass * 1, exact.second_pass * 1, 0)
+    assert_close(fused.belief, exact.belief, 1e-4)
+
+
 def test_the_backend_has_no_say_in_what_is_learned(classifier):
     X, y = table(2000, 3)
     fused, plain = (classifier(backend=name).fit(X, X[:, 0] > y / 4) for name in ("fused", "torch"))

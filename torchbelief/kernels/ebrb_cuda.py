@@ -190,7 +190,10 @@ def _logarithm(weight: tl.tensor, belief: tl.tensor) -> tl.tensor:
     return tl.where(weight < HEAVY, first + second / 2 + third / 3, exact)
 
 
-@triton.jit(do_not_specialize=["n_slots", "n_tiles", "first", "n_grades"])
+@triton.jit(
+    do_not_specialize=["n_slots", "n_tiles", "first", "n_grades"],
+    do_not_specialize_on_alignment=["best_out", "mass_out", "concentration_out"],
+)
 def join_tiles(
     table: tl.tensor,
     fraction: tl.tensor,
@@ -275,7 +278,8 @@ def join_tiles(
                     NUMERIC,
                     MATCHING,
                 )[1]
-                weights = tl.where(costs < cutoff, best_weight * tl.exp2(best - costs), 0.0)
+                relative = tl.exp2(tl.minimum(best - costs, 0.0))
+                weights = tl.where(costs < cutoff, best_weight * relative, 0.0)
                 rules = tile * WIDTH + tl.arange(0, WIDTH)[None, :]
                 copies, upper = tl.load(count + rules), tl.load(fraction + rules)
                 concentration += tl.sum(copies * weights * copies * weights)

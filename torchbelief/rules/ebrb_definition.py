@@ -26,18 +26,13 @@ class Definition:
         self._log_weight = module.log_rule_weights.double()
         self._grade, self._fraction = module.consequents()
 
-    def infer(
-        self, rows: Tensor, weights: Tensor, fired_nothing: bool = False
-    ) -> tuple[Belief[Tensor], Tensor]:
+    def infer(self, rows: Tensor, weights: Tensor) -> tuple[Belief[Tensor], Tensor]:
         """The joint belief, and the weighted squared distance to the nearest rule."""
         module = self._module
 
         def of_chunk(rows: Tensor, weights: Tensor) -> Sequence[Tensor]:
-            score, distance, second_pass = self._scores(rows, weights, fired_nothing)
-            shares = share_out(score, module.counts)
-            joint = combine_adjacent(
-                shares, self._grade, self._fraction, module.counts, module.n_grades
-            )
+            score, distance, second_pass = self._scores(rows, weights)
+            joint = self._combine(score, slice(None))
             return joint.belief, joint.ignorance, second_pass, distance.amin(1)
 
         belief, ignorance, second_pass, nearest = in_chunks(
@@ -45,6 +40,17 @@ class Definition:
         )
         dtype = module.log_sigma.dtype
         return Belief(belief.to(dtype), ignorance.to(dtype), second_pass=second_pass), nearest
+
+    def second_pass_among(self, rows: Tensor, weights: Tensor, rules: Tensor) -> Sequence[Tensor]:
+        """The second pass's beliefs from `rules` (Q, K) alone; and whether it kept the last."""
+
+        def of_chunk(rows: Tensor, weights: Tensor, rules: Tensor) -> Sequence[Tensor]:
+            distance = self._rules.distance_to(*self._module.encode(rows), weights, rules)
+            score = self._second_pass(distance, rules)
+            return self._combine(score, rules).belief, score[:, -1].isfinite()
+
+        cells = rules.shape[1] * (self._rules.vectors[0].numel() + rows.shape[1]) // 4 + 1
+        return in_chunks(of_chunk, cells, rows, weights, rules)
 
     def strongest_rules(self, rows: Tensor, weights: Tensor, k: int) -> Sequence[Tensor]:
         log_counts = self._module.counts.log()
@@ -81,15 +87,9 @@ class Definition:
 
         return in_chunks(of_chunk, len(log_weight), rows, weights)
 
-    def _scores(
-        self, rows: Tensor, weights: Tensor, fired_nothing: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _scores(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log activations and distances, both (Q, R), and which rows took the second pass."""
         module, inputs = self._module, (*self._module.encode(rows), weights)
-        if fired_nothing:
-            distance = self._rules.distance(*inputs)
-            return self._second_pass(distance), distance, rows.new_ones(len(rows), dtype=torch.bool)
-
         log_match, distance = self._rules.log_match(*inputs, module.sigma)
         if module.activation == "dynamic":
             top_grade = (
@@ -104,9 +104,17 @@ class Definition:
         if module.second_pass is None or not module.can_fire_nothing:
             return score, distance, rows.new_zeros(len(rows), dtype=torch.bool)
         silent = score.amax(1).isneginf()
-        return score.index_put((silent,), self._second_pass(distance[silent])), distance, silent
+        wide = self._second_pass(distance[silent], slice(None))
+        return score.index_put((silent,), wide), distance, silent
 
-    def _second_pass(self, distance: Tensor) -> Tensor:
+    def _second_pass(self, distance: Tensor, rules: Tensor | slice) -> Tensor:
         module = self._module
-        score = log_similarity(distance, "gaussian", module.second_sigma) + self._log_weight
-        return keep_strongest(score, module.counts, module.second_pass or 1)
+        score = log_similarity(distance, "gaussian", module.second_sigma) + self._log_weight[rules]
+        return keep_strongest(score, module.counts[rules], module.second_pass or 1)
+
+    def _combine(self, score: Tensor, rules: Tensor | slice) -> Belief[Tensor]:
+        counts, n_grades = self._module.counts[rules], self._module.n_grades
+        fraction = None if self._fraction is None else self._fraction[rules]
+        return combine_adjacent(
+            share_out(score, counts), self._grade[rules], fraction, counts, n_grades
+        )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
@@ -34,6 +34,8 @@ _MOST_SENSITIVITY = 400.0
 _SHORT_SUM = 8
 # A search that keeps more than this share of the rules gains nothing from the kernel's heap.
 _MOST_SEARCHED = 1 / 16
+# The second pass looks this many rules further, for ties. A longer tie is left to the definition.
+_SPARE_RULES = 12
 _LOG2_E = math.log2(math.e)
 
 
@@ -93,15 +95,23 @@ class Fused:
 
         # Offsets are rounded too, which moves a cost in proportion to its square root.
         size = output.best.abs() + 1
-        spread = 1.0001 - output.concentration.maximum(joint.belief.amax(1))
+        spread = (1 - output.concentration.fmax(joint.belief.amax(1))).clamp(min=1e-4)
         summing = max(1, math.sqrt(rows.shape[1] / _SHORT_SUM))
         sensitivity = (size * summing + (size * activation.scale).sqrt() / 2) * spread
         delicate = (sensitivity > _MOST_SENSITIVITY) & fired
-        if (delicate | second_pass).any():
+        if (redone := delicate | second_pass).any():
             definition = Definition(self._module)
-            for chosen, fired_nothing in (delicate, False), (second_pass, True):
-                exact = definition.infer(rows[chosen], weights[chosen], fired_nothing)[0]
-                joint.belief[chosen], joint.ignorance[chosen] = exact.belief, exact.ignorance
+            k = (self._module.second_pass or 0) + _SPARE_RULES
+            if second_pass.any() and _search_pays(self._module, k):
+                silent = rows[second_pass], weights[second_pass]
+                wide = silent[1] / self._module.second_sigma**2
+                log_weight = self._module.log_rule_weights.detach()
+                rules = self.search(silent[0], wide, log_weight, k, gaussian=True)[1]
+                belief, redone[second_pass] = definition.second_pass_among(*silent, rules)
+                joint.belief[second_pass], joint.ignorance[second_pass] = belief.float(), 0
+            exact = definition.infer(rows[redone], weights[redone])[0]
+            joint.belief[redone], joint.ignorance[redone] = exact.belief, exact.ignorance
+            second_pass[redone] = cast(Tensor, exact.second_pass)
         return Belief(joint.belief, joint.ignorance, second_pass=second_pass), output.nearest
 
     def strongest_rules(self, rows: Tensor, weights: Tensor, k: int) -> Sequence[Tensor]:

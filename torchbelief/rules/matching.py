@@ -149,6 +149,12 @@ class Antecedents:
             distance.addcmul_(differs, categorical[:, index, None], value=MISMATCH)
         return distance.clamp(min=0)
 
+    def distance_to(self, vectors: Tensor, codes: Tensor, weights: Tensor, rules: Tensor) -> Tensor:
+        """`distance` to K chosen rules per query, (Q, K)."""
+        numeric = (vectors[:, None] - self.vectors[rules]).square().sum(-1)
+        squared = torch.cat([numeric, (codes[:, None] != self.codes[rules]) * MISMATCH], -1)
+        return (squared * weights[:, None]).sum(-1)
+
     def squared_distance(self, vectors: Tensor, codes: Tensor, attribute: int) -> Tensor:
         """The squared distances on one attribute, (Q, R)."""
         index = attribute - vectors.shape[1]
