@@ -11,9 +11,9 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_quality, ebrb_speed
+from benchmarks import ebrb_quality, ebrb_speed, evidence
 
-BENCHMARKS = ebrb_speed.BENCHMARKS | ebrb_quality.BENCHMARKS
+BENCHMARKS = ebrb_speed.BENCHMARKS | ebrb_quality.BENCHMARKS | evidence.BENCHMARKS
 NEED_DATA = {"accuracy", "ignorance"}
 
 
@@ -23,6 +23,9 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--data", type=Path, help="a folder with baselines.csv and uci/")
+    parser.add_argument(
+        "--peer", type=Path, help="a folder with PyPI's torchbelief installed in it"
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on generated sizes")
     options = parser.parse_args()

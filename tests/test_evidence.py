@@ -12,6 +12,7 @@ from torchbelief.evidence import (
     combine,
     dempster,
     discount,
+    er_rule,
     to_beliefs,
     utility,
     utility_bounds,
@@ -125,6 +126,8 @@ def test_gradients(tensor):
     )
     assert torch.autograd.gradcheck(lambda b, w: masses(combine(b, w)), (beliefs, weights))
     assert torch.autograd.gradcheck(lambda b: masses(dempster(b)), beliefs)
+    shares = [tensor(sources(seed, 1, 4)[0]).requires_grad_() for seed in (1, 2)]
+    assert torch.autograd.gradcheck(lambda *a: masses(er_rule(*a)), (beliefs, *shares))
     values = tensor([0.3, 1.7]).requires_grad_()
     assert torch.autograd.gradcheck(to_beliefs, (values, tensor([0, 1, 3]).requires_grad_()))
 
@@ -175,7 +178,7 @@ def test_total_conflict_is_not_hidden_by_rounding(tensor, dtype):
         ([[np.nan, 0.5]], [1], "found nan"),
         ([[0.5, 0.5]], [-1], "weights must be finite and not negative"),
         ([[0.5, 0.5]], [np.inf], "weights must be finite"),
-        ([[0.5, 0.5]], [1, 1], "one weight per source"),
+        ([[0.5, 0.5]], [1, 1], "one value per source"),
         ([0.5, 0.5], [1], "shape"),
     ],
 )
@@ -203,6 +206,25 @@ def test_bad_transform(tensor, value, references, message):
 def test_large_whole_values_keep_their_precision(device):
     times = torch.tensor([1_700_000_050], device=device)
     assert_close(to_beliefs(times, [1_700_000_000, 1_700_000_100]), [[0.5, 0.5]])
+
+
+def test_er_rule_case(cases, tensor):
+    inputs, expected = (cases["er-rule-weight-reliability"][key] for key in ("inputs", "expected"))
+    result = er_rule(tensor(inputs["beliefs"]), inputs["weights"], inputs["reliabilities"])
+    assert_close(masses(result), [*expected["beliefs"], expected["ignorance"]])
+
+
+@given(seeds)
+def test_er_rule_spans_dempster_and_combine(tensor, seed):
+    beliefs, weights = (
+        tensor(sources(seed, 5, 3)),
+        np.random.default_rng(seed).dirichlet(np.ones(5)),
+    )
+    assert_close(masses(er_rule(beliefs, weights, weights)), masses(combine(beliefs, weights)))
+    assert_close(
+        masses(er_rule(beliefs, [0, *weights[1:]], [1] * 5)), masses(dempster(beliefs[1:]))
+    )
+    assert_close(masses(er_rule(beliefs, [0] * 5, weights)), [0, 0, 0, 1])
 
 
 def test_utility_and_discount(tensor):

@@ -3,8 +3,19 @@
 Axes: K sources, N grades, T attributes, J reference values.
 """
 
+from torchbelief.evidence import mass
 from torchbelief.evidence.belief import Belief, discount, utility, utility_bounds
-from torchbelief.evidence.combination import combine, dempster
+from torchbelief.evidence.combination import combine, dempster, er_rule
 from torchbelief.evidence.transform import to_beliefs
 
-__all__ = ["Belief", "combine", "dempster", "discount", "to_beliefs", "utility", "utility_bounds"]
+__all__ = [
+    "Belief",
+    "combine",
+    "dempster",
+    "discount",
+    "er_rule",
+    "mass",
+    "to_beliefs",
+    "utility",
+    "utility_bounds",
+]

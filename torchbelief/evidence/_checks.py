@@ -26,13 +26,39 @@ def check_weights(weights: Tensor, name: str) -> None:
     require(weights.isfinite() & (weights >= 0), weights, f"{name} must be finite and not negative")
 
 
-def check_beliefs(beliefs: Tensor) -> None:
+def check_unit(values: Tensor, name: str) -> None:
+    require((values >= 0) & (values <= 1), values, f"{name} must lie between 0 and 1")
+
+
+def check_not_negative(values: Tensor, name: str) -> None:
+    if values.numel() and not values.min() >= 0:
+        require(values >= 0, values, f"{name} must be numbers that are not negative")
+
+
+def sum_slack(values: Tensor) -> float:
+    """How far a sum may miss 1. float32 probabilities often arrive cast to float64."""
+    return max(1e-5, 4 * torch.finfo(values.dtype).eps)
+
+
+def check_per_source(values: Tensor, sources: Tensor, name: str) -> None:
+    sizes = zip(reversed(values.shape[:-1]), reversed(sources.shape[:-2]), strict=False)
+    clash = any(a != b and 1 not in (a, b) for a, b in sizes)
+    if clash or values.shape[-1:] != sources.shape[-2:-1]:
+        raise ValueError(
+            f"{name} of shape {tuple(values.shape)} do not give one value per source, "
+            f"for sources of shape {tuple(sources.shape[:-1])}"
+        )
+
+
+def check_beliefs(beliefs: Tensor) -> Tensor:
+    """Returns each source's total, in float64."""
     if beliefs.ndim < 2 or beliefs.shape[-1] == 0:
         raise ValueError(
             f"beliefs must have shape (..., sources, grades); found {tuple(beliefs.shape)}"
         )
-    require(beliefs >= 0, beliefs, "beliefs must be numbers that are not negative")
-    totals = beliefs.sum(-1)
-    # float32 probabilities often arrive cast to float64, with their rounding.
-    slack = max(1e-5, 4 * torch.finfo(beliefs.dtype).eps)
-    require(totals <= 1 + slack, totals, "a source's beliefs must sum to at most 1")
+    check_not_negative(beliefs, "beliefs")
+    # A product is several times faster than a sum along a short axis.
+    totals = beliefs.double() @ beliefs.new_ones(beliefs.shape[-1], dtype=torch.float64)
+    if totals.numel() and totals.max() > (limit := 1 + sum_slack(beliefs)):
+        require(totals <= limit, totals, "a source's beliefs must sum to at most 1")
+    return totals

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
-from torchbelief.evidence._checks import as_floats, require
+from torchbelief.evidence._checks import as_floats, check_unit, require
 
 Array = TypeVar("Array")
 
@@ -36,28 +36,27 @@ class Belief(Generic[Array]):
         return Belief(**fields)
 
 
-def discount(result: Belief[Tensor], rate: Any) -> Belief[Tensor]:
-    """Move the share `rate` of each belief to ignorance (Shafer's discounting).
+def discount(result: Belief[Tensor], reliability: Any) -> Belief[Tensor]:
+    """Scale the beliefs by `reliability`, and give the rest to ignorance (Shafer's discounting).
 
     Parameters
     ----------
     result : Belief
-    rate : float or Tensor of shape (...)
-        One minus the reliability.
+    reliability : float or Tensor of shape (...)
 
     Examples
     --------
     >>> import torch
-    >>> discount(Belief(torch.tensor([0.5, 0.5]), torch.tensor(0.0)), 0.4).belief
+    >>> discount(Belief(torch.tensor([0.5, 0.5]), torch.tensor(0.0)), 0.6).belief
     tensor([0.3000, 0.3000])
     """
-    rate = as_floats(rate, like=result.belief)
-    require((rate >= 0) & (rate <= 1), rate, "the discount rate must lie between 0 and 1")
-    return shift_to_ignorance(result, rate)
+    reliability = as_floats(reliability, like=result.belief)
+    check_unit(reliability, "reliability")
+    return shift_to_ignorance(result, 1 - reliability)
 
 
 def shift_to_ignorance(result: Belief[Tensor], rate: Tensor) -> Belief[Tensor]:
-    """`discount` without its check."""
+    """`discount` by one minus the reliability, which keeps a tiny rate exact. Unchecked."""
     return replace(
         result,
         belief=result.belief * (1 - rate)[..., None],

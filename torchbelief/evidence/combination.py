@@ -1,11 +1,17 @@
 """Joining sources whose mass lies on single grades and on the whole frame."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchbelief.evidence._checks import as_floats, check_beliefs, check_weights, require
+from torchbelief.evidence._checks import as_floats, check_beliefs, check_per_source, check_weights
+from torchbelief.evidence._products import (
+    OnTotalConflict,
+    effective_weights,
+    scaled_product,
+    without_rounding,
+)
 from torchbelief.evidence.belief import Belief
 
 
@@ -36,7 +42,7 @@ def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
     dtype = beliefs.dtype
     beliefs = beliefs.to(torch.promote_types(dtype, torch.float32))
     weights = torch.as_tensor(weights, dtype=torch.float64, device=beliefs.device)
-    _check_weight_shape(weights, beliefs)
+    check_per_source(weights, beliefs, "weights")
     check_weights(weights, "weights")
     if beliefs.shape[-2] == 0:
         beliefs, weights = beliefs.sum(-2, keepdim=True), weights.sum(-1, keepdim=True)
@@ -46,7 +52,7 @@ def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
     weights = weights / largest.masked_fill(silent, 1)
     weights = (weights / weights.sum(-1, keepdim=True).masked_fill(silent, 1)).to(beliefs.dtype)
     mass = weights[..., None] * beliefs
-    unassigned = weights * _shortfall(beliefs)
+    unassigned = weights * without_rounding(1 - beliefs.sum(-1))
     held = 1 - weights + unassigned
 
     # Sums of logarithms stay accurate over many sources, but a factor can be 0 at weight 1.
@@ -65,9 +71,7 @@ def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
     return _normalise(belief, ignorance).map(lambda field: field.to(dtype))
 
 
-def dempster(
-    beliefs: Any, *, on_total_conflict: Literal["raise", "ignorance"] = "raise"
-) -> Belief[Tensor]:
+def dempster(beliefs: Any, *, on_total_conflict: OnTotalConflict = "raise") -> Belief[Tensor]:
     r"""Join independent sources by Dempster's rule.
 
     With :math:`o_k = 1 - \sum_n \beta_{kn}` on the whole frame:
@@ -93,40 +97,48 @@ def dempster(
     >>> result.belief, result.ignorance, result.conflict
     (tensor([0.4286, 0.2857]), tensor(0.2857), tensor(0.3000))
     """
-    if on_total_conflict not in ("raise", "ignorance"):
-        raise ValueError(
-            f"on_total_conflict must be 'raise' or 'ignorance'; found {on_total_conflict!r}"
-        )
     beliefs = as_floats(beliefs)
-    check_beliefs(beliefs)
-    # The sums of logarithms grow with K while only their differences matter: hence float64.
-    precise = beliefs.double()
-    unassigned = _shortfall(precise, 2 * torch.finfo(beliefs.dtype).eps)[..., None]
-    factors = torch.cat([precise + unassigned, unassigned], -1)
-
-    is_zero = factors == 0
-    n_zeros = is_zero.sum(-2)
-    log_product = factors.masked_fill(is_zero, 1).log().sum(-2)
-    shift = log_product.detach().masked_fill(n_zeros > 0, -torch.inf).amax(-1, keepdim=True)
-    possible = shift.isfinite()
-    conflict = torch.zeros_like(shift).masked_fill(~possible, 1)[..., 0]
-    if on_total_conflict == "raise":
-        require(
-            possible[..., 0],
-            conflict,
-            "the sources are in total conflict, so Dempster's rule is undefined "
-            "(on_total_conflict='ignorance' answers with ignorance 1): conflict must be below 1",
-        )
-    shift = shift.masked_fill(~possible, 0)
-    # A lone zero factor is multiplied back in, which keeps its gradient.
-    zero_factor = torch.where(n_zeros == 1, (factors * is_zero).sum(-2), n_zeros == 0)
-    product = (log_product - shift).clamp(max=_LARGEST_LOG).exp() * zero_factor
-
+    product, scale = scaled_product(_plausibilities(beliefs), on_total_conflict)
     ignorance = product[..., -1]
-    belief = (product[..., :-1] - ignorance[..., None]).clamp(min=0)
-    conflict = (1 - (belief.sum(-1) + ignorance) * shift[..., 0].exp()).clamp(min=0)
+    belief = without_rounding(product[..., :-1] - ignorance[..., None])
+    conflict = without_rounding(1 - (belief.sum(-1) + ignorance) * scale[..., 0])
     result = _normalise(belief, ignorance)
     return Belief(result.belief, result.ignorance, conflict).map(lambda f: f.to(beliefs.dtype))
+
+
+def er_rule(
+    beliefs: Any, weights: Any, reliabilities: Any, *, on_total_conflict: OnTotalConflict = "raise"
+) -> Belief[Tensor]:
+    """The ER rule with weight and reliability (Yang and Xu, 2013).
+
+    It is `combine` with the weights ``w / (1 + w - r)``, not normalised. With every reliability 1
+    it is `dempster`; with ``r = w`` and weights that sum to one, `combine`.
+
+    Parameters
+    ----------
+    beliefs : Tensor of shape (..., K, N)
+    weights, reliabilities : Tensors of shape (..., K)
+        Between 0 and 1. A source of weight 0 is left out.
+
+    Examples
+    --------
+    >>> er_rule(torch.tensor([[0.6, 0.0], [0.0, 0.5]]), [1, 1], [1, 0.5]).belief
+    tensor([0.5000, 0.1667])
+    """
+    beliefs = as_floats(beliefs)
+    factors = torch.nn.functional.pad(_plausibilities(beliefs), (0, 1))
+    share = effective_weights(weights, reliabilities, factors)
+    product = scaled_product(share * factors + (1 - share), on_total_conflict)[0]
+    belief, ignorance = product[..., :-2] - product[..., -2:-1], product[..., -2] - product[..., -1]
+    result = _normalise(without_rounding(belief), without_rounding(ignorance))
+    return result.map(lambda field: field.to(beliefs.dtype))
+
+
+def _plausibilities(beliefs: Tensor) -> Tensor:
+    """Each grade's belief plus the source's ignorance, and last that ignorance, in float64."""
+    # Rounding must not pass for ignorance, which would hide a total conflict.
+    ignorance = without_rounding(1 - check_beliefs(beliefs), 2 * torch.finfo(beliefs.dtype).eps)
+    return torch.cat([beliefs + ignorance[..., None], ignorance[..., None]], -1)
 
 
 def combine_adjacent(
@@ -157,30 +169,9 @@ def from_support(support: Tensor) -> Belief[Tensor]:
     return _normalise(support.expm1(), support.new_zeros(support.shape[:-1]))
 
 
-# Leaves room below float32's largest number, for the gradient at a zero factor.
-_LARGEST_LOG = 60.0
-
-
 def _normalise(belief: Tensor, ignorance: Tensor) -> Belief[Tensor]:
     """Divide by the computed total. Where there is no mass at all, ignorance is 1."""
     total = belief.sum(-1) + ignorance
     empty = total == 0
     total = total + empty
     return Belief(belief / total[..., None], (ignorance + empty) / total)
-
-
-def _shortfall(beliefs: Tensor, rounding: float = 0.0) -> Tensor:
-    """What each source leaves unassigned. Rounding is removed from the value, not the gradient."""
-    shortfall = 1 - beliefs.sum(-1)
-    return shortfall - (shortfall * (shortfall < rounding)).detach()
-
-
-def _check_weight_shape(weights: Tensor, beliefs: Tensor) -> None:
-    sizes = zip(reversed(weights.shape[:-1]), reversed(beliefs.shape[:-2]), strict=False)
-    if weights.shape[-1:] != beliefs.shape[-2:-1] or any(
-        a != b and 1 not in (a, b) for a, b in sizes
-    ):
-        raise ValueError(
-            f"weights of shape {tuple(weights.shape)} do not give one weight per source "
-            f"for beliefs of shape {tuple(beliefs.shape)}"
-        )
