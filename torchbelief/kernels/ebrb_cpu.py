@@ -1,5 +1,7 @@
 """Matching, activation and ER for an extended rule base in one pass, on the CPU.
 
+A *run* is WIDTH tiles, and a *group* is WIDTH queries: one bit or lane for each.
+
 A block of queries meets each tile of rules while that is in the cache. ER needs weights that are
 normalised over all rules, so the pass keeps the first three power sums of the activations, and the
 few heavy rules are revisited once the total is known.
@@ -47,9 +49,7 @@ class _Scratch(NamedTuple):
     sums: Any  # (N, B, 3): power sums of the activations, per grade
     heavy_cost: Any  # (B,): a rule that costs more is neither heavy nor the best
     candidates: Any  # (B, runs): a bit for each tile that may hold a heavy rule
-    visitors: (
-        Any  # (B / WIDTH, WIDTH): per group of queries and tile of a run, a bit for each query
-    )
+    visitors: Any  # (B / WIDTH, WIDTH): per group and tile of a run, a bit for each query
     lanes: Any  # (WIDTH,)
 
 
