@@ -46,15 +46,24 @@ def scaled_product(factors: Tensor, on_total_conflict: OnTotalConflict) -> tuple
     return (log_product - shift).clamp(max=_LARGEST_LOG).exp() * zero_factor, shift.exp()
 
 
-def effective_weights(weights: Any, reliabilities: Any, sources: Tensor) -> Tensor:
-    """The ER rule's w / (1 + w - r) for float64 sources (..., K, M), with shape (..., K, 1)."""
-    weights, reliabilities = (as_floats(v, like=sources) for v in (weights, reliabilities))
+def weighted_product(
+    factors: Tensor, weights: Any, reliabilities: Any, on_total_conflict: OnTotalConflict
+) -> tuple[Tensor, Tensor]:
+    """`scaled_product` under the ER rule, where a source gives only w / (1 + w - r) of its mass.
+
+    Returns the products (..., M), and on their scale the mass (..., 1) that every source withheld.
+    """
+    weights, reliabilities = (as_floats(v, like=factors) for v in (weights, reliabilities))
     for name, values in ("weights", weights), ("reliabilities", reliabilities):
-        check_per_source(values, sources, name)
+        check_per_source(values, factors, name)
         check_unit(values, name)
     # A fully reliable source of weight zero gives 0 / 0, and is left out.
     divisor = weights + (1 - reliabilities)
-    return (weights / divisor.masked_fill(divisor == 0, 1))[..., None]
+    share = (weights / divisor.masked_fill(divisor == 0, 1))[..., None]
+    # What a source withholds lies on no subset, and agrees with all: one more column.
+    factors = share * torch.nn.functional.pad(factors, (0, 1)) + (1 - share)
+    product = scaled_product(factors, on_total_conflict)[0]
+    return product[..., :-1], product[..., -1:]
 
 
 def without_rounding(values: Tensor, rounding: float = 0.0) -> Tensor:

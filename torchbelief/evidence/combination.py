@@ -8,8 +8,8 @@ from torch import Tensor
 from torchbelief.evidence._checks import as_floats, check_beliefs, check_per_source, check_weights
 from torchbelief.evidence._products import (
     OnTotalConflict,
-    effective_weights,
     scaled_product,
+    weighted_product,
     without_rounding,
 )
 from torchbelief.evidence.belief import Belief
@@ -126,10 +126,9 @@ def er_rule(
     tensor([0.5000, 0.1667])
     """
     beliefs = as_floats(beliefs)
-    factors = torch.nn.functional.pad(_plausibilities(beliefs), (0, 1))
-    share = effective_weights(weights, reliabilities, factors)
-    product = scaled_product(share * factors + (1 - share), on_total_conflict)[0]
-    belief, ignorance = product[..., :-2] - product[..., -2:-1], product[..., -2] - product[..., -1]
+    factors = _plausibilities(beliefs)
+    product, withheld = weighted_product(factors, weights, reliabilities, on_total_conflict)
+    belief, ignorance = product[..., :-1] - product[..., -1:], product[..., -1] - withheld[..., 0]
     result = _normalise(without_rounding(belief), without_rounding(ignorance))
     return result.map(lambda field: field.to(beliefs.dtype))
 

@@ -67,6 +67,10 @@ class Attributes(ExactBuffers):
         return len(self.order)
 
     @property
+    def n_numeric(self) -> int:
+        return len(self.references)
+
+    @property
     def sizes(self) -> list[int]:
         """The number of references of each numeric attribute."""
         return self.references.isfinite().sum(1).tolist()
@@ -85,7 +89,7 @@ class Attributes(ExactBuffers):
 
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Numeric values, and category codes."""
-        return rows[:, : len(self.references)], rows[:, len(self.references) :]
+        return rows[:, : self.n_numeric], rows[:, self.n_numeric :]
 
     def inputs(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Belief distributions (Q, numeric, J), and category codes."""

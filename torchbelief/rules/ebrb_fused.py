@@ -88,7 +88,7 @@ class Fused:
         self._module, self._tiled = module, module.tiled()
 
     def infer(self, rows: Tensor, weights: Tensor) -> tuple[Belief[Tensor], Tensor]:
-        activation, output = self._run(rows, weights)
+        activation, output = self._run(self._tiled.queries(rows.detach(), weights.detach()))
         joint = from_support(output.support)
         fired = output.best < activation.cutoff
         second_pass = ~fired if self._module.second_pass else torch.zeros_like(fired)
@@ -104,9 +104,7 @@ class Fused:
             k = (self._module.second_pass or 0) + _SPARE_RULES
             if second_pass.any() and _search_pays(self._module, k):
                 silent = rows[second_pass], weights[second_pass]
-                wide = silent[1] / self._module.second_sigma**2
-                log_weight = self._module.log_rule_weights.detach()
-                rules = self.search(silent[0], wide, log_weight, k, gaussian=True)[1]
+                rules = self._second_pass_rules(*silent, k)
                 belief, redone[second_pass] = definition.second_pass_among(*silent, rules)
                 joint.belief[second_pass], joint.ignorance[second_pass] = belief.float(), 0
             exact = definition.infer(rows[redone], weights[redone])[0]
@@ -118,10 +116,11 @@ class Fused:
         module = self._module
         if module.can_fire_nothing or not _search_pays(module, k):
             return Definition(module).strongest_rules(rows, weights, k)
-        activation, output = self._run(rows, weights)
+        queries = self._tiled.queries(rows, weights)
+        activation, output = self._run(queries)
         if self._tiled.tiles.counted:
             activation = activation._replace(bias=activation.bias - self._tiled.tiles.count.log2())
-        costs, rules = self._cheapest(rows, weights, activation, k)
+        costs, rules = self._cheapest(queries, activation, k)
         shares = (output.best[:, None] - costs.double()).exp2() / output.mass[:, None]
         return shares / shares.sum(1, keepdim=True).clamp(min=1), rules
 
@@ -133,10 +132,15 @@ class Fused:
         activation = layout.Activation(
             self._tiled.bias(log_weight), scale, matching, layout.NO_CUTOFF
         )
-        costs, rules = self._cheapest(rows, weights, activation, k)
+        costs, rules = self._cheapest(self._tiled.queries(rows, weights), activation, k)
         return costs.double() / -_LOG2_E, rules
 
-    def _run(self, rows: Tensor, weights: Tensor) -> tuple[layout.Activation, layout.Output]:
+    def _second_pass_rules(self, rows: Tensor, weights: Tensor, k: int) -> Tensor:
+        module = self._module
+        wide, log_weight = weights / module.second_sigma**2, module.log_rule_weights.detach()
+        return self.search(rows, wide, log_weight, k, gaussian=True)[1]
+
+    def _run(self, queries: layout.Queries) -> tuple[layout.Activation, layout.Output]:
         module, tiled = self._module, self._tiled
         activation = layout.Activation(
             tiled.bias(module.log_rule_weights.detach()),
@@ -144,15 +148,14 @@ class Fused:
             _MATCHING_CODES[module.matching],
             -math.log2(module.min_activation) if module.min_activation else layout.NO_CUTOFF,
         )
-        queries = tiled.queries(rows.detach(), weights.detach())
-        kernel = kernel_for(rows.device)
+        kernel = kernel_for(queries.slot.device)
         return activation, kernel.infer(tiled.tiles, queries, activation, module.skip_tolerance)
 
     def _cheapest(
-        self, rows: Tensor, weights: Tensor, activation: layout.Activation, k: int
+        self, queries: layout.Queries, activation: layout.Activation, k: int
     ) -> tuple[Tensor, Tensor]:
         from torchbelief.kernels.search_cpu import cheapest_rules
 
         tiled = self._tiled
-        costs, lanes = cheapest_rules(tiled.tiles, tiled.queries(rows, weights), activation, k)
+        costs, lanes = cheapest_rules(tiled.tiles, queries, activation, k)
         return costs, tiled.rule.take(lanes)

@@ -67,7 +67,7 @@ class TiledRules:
             grade_start=torch.searchsorted(tile_grade, grades, out_int32=True),
             fraction=upper[self.rule].float(),
             count=module.counts[self.rule].float(),
-            n_numeric=len(attributes.sizes),
+            n_numeric=attributes.n_numeric,
             graded=fraction is not None,
             counted=bool((module.counts > 1).any()),
         )

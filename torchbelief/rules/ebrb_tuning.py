@@ -100,7 +100,7 @@ def _uninformative(module: EBRB) -> Tensor:
     rows = module.attributes.arrange(module.rows)
     known = (~rows.isnan()).sum(0)
     flat = rows.nan_to_num(torch.inf).amin(0) >= rows.nan_to_num(-torch.inf).amax(0)
-    for index in range(len(module.attributes.sizes), rows.shape[1]):
+    for index in range(module.attributes.n_numeric, rows.shape[1]):
         n_categories = len(rows[:, index].nan_to_num(-1).unique())
         flat[index] |= n_categories >= known[index].clamp(min=_LEAST_IDENTIFIERS)
     return flat

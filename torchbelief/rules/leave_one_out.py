@@ -19,6 +19,8 @@ from torchbelief.rules.ebrb_fused import search_for
 _FEW_ROWS = 20
 _MANY_COPIES = 10
 _ROWS_PER_DRAW = 128
+# A regression error is damped beyond this many median deviations of the target.
+_WILD_DEVIATIONS = 12
 
 
 def merge_copies(module: EBRB) -> EBRB:
@@ -94,7 +96,7 @@ class LeaveOneOut:
         self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
         self.left_in = (module.counts[self.own] - 1) * twins
         deviations = (self.targets - self.targets.median()).abs()
-        self.spread = 12 * deviations[deviations > 0].median().nan_to_num(1.0)
+        self.spread = _WILD_DEVIATIONS * deviations[deviations > 0].median().nan_to_num(1.0)
 
     @property
     def n_effective(self) -> float:

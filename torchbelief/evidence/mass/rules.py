@@ -11,8 +11,8 @@ from torch.nn.functional import pad
 from torchbelief.evidence._checks import require
 from torchbelief.evidence._products import (
     OnTotalConflict,
-    effective_weights,
     scaled_product,
+    weighted_product,
     without_rounding,
 )
 from torchbelief.evidence.mass._subsets import sum_over_subsets, sum_over_supersets
@@ -95,10 +95,8 @@ def er_rule(
     """
     masses = checked(masses, sources=True)
     non_empty = sum_over_supersets(masses.double())[..., 1:]
-    share = effective_weights(weights, reliabilities, non_empty)
-    # What a source withholds lies on no subset, and agrees with all: one more column.
-    product = scaled_product(share * pad(non_empty, (0, 1)) + (1 - share), on_total_conflict)[0]
-    return _normalised(product[..., :-1] - product[..., -1:]).to(masses.dtype)
+    product, withheld = weighted_product(non_empty, weights, reliabilities, on_total_conflict)
+    return _normalised(product - withheld).to(masses.dtype)
 
 
 def _commonalities(masses: Tensor) -> Tensor:
