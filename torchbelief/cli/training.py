@@ -127,4 +127,6 @@ def _parse_value(text: str) -> Any:
 def fit(problem: Problem, model: Any, output: Path) -> None:
     model.fit(problem.X, problem.y)
     tb.save(model.set_params(verbose=False), output)
-    print(f"fitted {len(problem.X):,} rules on {problem.X.shape[1]} columns, and saved {output}")
+    print(
+        f"fitted {model.module_.n_rules:,} rules on {problem.X.shape[1]} columns, and saved {output}"
+    )

@@ -21,7 +21,10 @@ _CELLS_PER_BATCH = {"cpu": 2**20, "cuda": 2**25}
 
 
 class BeliefEstimator(BaseEstimator):
-    """A subclass fits `columns_`, and a `module_` with the inference methods of `EBRB`."""
+    """A subclass fits `columns_`, and a `module_` that is a `RuleBase`."""
+
+    # Parameters that the module follows after `fit`.
+    _LIVE_PARAMETERS: tuple[str, ...] = ("honest_ignorance",)
 
     device: Any
     verbose: bool
@@ -55,9 +58,11 @@ class BeliefEstimator(BaseEstimator):
         def columns(rows: Tensor) -> Sequence[Any]:
             joint, rate = self.module_.infer(rows, rated=self.honest_ignorance)
             result = joint if rate is None else shift_to_ignorance(joint, rate)
-            return self._decide(joint), result.ignorance, self._detail(result), result.second_pass
+            may_pass_twice = result.second_pass is not None and self.module_.can_fire_nothing
+            passes = [result.second_pass] if may_pass_twice else []
+            return self._decide(joint), result.ignorance, self._detail(result), *passes
 
-        decision, ignorance, detail, second_pass = map(to_numpy, self._answer(X, columns))
+        decision, ignorance, detail, *second_pass = map(to_numpy, self._answer(X, columns))
         table = pd.DataFrame(
             detail,
             columns=self._detail_names(),
@@ -65,8 +70,8 @@ class BeliefEstimator(BaseEstimator):
         )
         table.insert(0, "prediction", self._label(decision))
         table.insert(1, "ignorance", ignorance)
-        if self.module_.can_fire_nothing:
-            table["second_pass"] = second_pass
+        if second_pass:
+            table["second_pass"] = second_pass[0]
         return table
 
     def predict(self, X: Any) -> Any:
@@ -75,6 +80,46 @@ class BeliefEstimator(BaseEstimator):
         A tensor if X is one, unless the classes are not numbers.
         """
         return self._label(self._answer(X, lambda rows: [self._decide(self._joint(rows))])[0])
+
+    @property
+    def rules_(self) -> pd.DataFrame:
+        """A row per rule: `text`, `n_conditions`, `conclusion`, `weight`, and the model's own.
+
+        It is written out at each access, so keep it in a variable.
+        """
+        check_is_fitted(self)
+        return self._describe(np.arange(self.module_.n_rules))
+
+    def explain(self, X: Any, top: int | None = 5) -> pd.DataFrame:
+        """The rules behind each answer, strongest first.
+
+        Parameters
+        ----------
+        top : int or None
+            The most rules to list per row. None lists all that fire.
+
+        Returns
+        -------
+        DataFrame
+            `row` is the position in X, `rule` the index in `rules_`, `share` the rule's part of
+            the row's total activation, and `text` the rule.
+        """
+        check_is_fitted(self)
+        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+            raise ValueError(f"top must be a positive whole number or None; found {top!r}")
+        k = min(int(top or self.module_.n_rules), self.module_.n_rules)
+        found = self._answer(X, lambda rows: self.module_.strongest_rules(rows, k), width=k)
+        shares, rules = map(to_numpy, found)
+        row, rank = shares.nonzero()
+        distinct, which = np.unique(rules[row, rank], return_inverse=True)
+        texts = self._describe(distinct)["text"].array.take(which)
+        return pd.DataFrame(
+            {"row": row, "rule": rules[row, rank], "share": shares[row, rank], "text": texts}
+        )
+
+    def _describe(self, rules: np.ndarray) -> pd.DataFrame:
+        """These rows of `rules_`."""
+        raise NotImplementedError
 
     def _joint(self, rows: Tensor) -> Belief[Tensor]:
         return self.module_.infer(rows, rated=False)[0]
@@ -127,6 +172,9 @@ class BeliefEstimator(BaseEstimator):
         if self.device is not None and (wanted := as_device(self.device)) != device:
             with torch.inference_mode(False):
                 self.module_.to(device := wanted)
+        for name in self._LIVE_PARAMETERS:
+            if getattr(self.module_, name) != getattr(self, name):
+                setattr(self.module_, name, getattr(self, name))
         return device
 
     def _batches(

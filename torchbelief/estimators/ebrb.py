@@ -8,9 +8,14 @@ import pandas as pd
 
 from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefClassifier, BeliefRegressor
-from torchbelief.estimators.ebrb_base import EBRBEstimator, Outcome, split_weights
+from torchbelief.estimators.ebrb_base import EBRBEstimator, Outcome
 from torchbelief.estimators.inputs import to_numpy
-from torchbelief.estimators.labels import class_weights, distinct_labels, label_numbers
+from torchbelief.estimators.labels import (
+    check_two_classes,
+    class_weights,
+    distinct_labels,
+    label_numbers,
+)
 from torchbelief.estimators.references import grid_for
 from torchbelief.estimators.rule_text import format_numbers
 
@@ -120,10 +125,8 @@ class EBRBClassifier(EBRBEstimator, BeliefClassifier):
     ) -> Outcome:
         declared = [] if classes is None else to_numpy(classes)
         labels = distinct_labels(target, declared, self.classes_ if extend else [])
-        if classes is None and len(labels) < 2:
-            raise ValueError(
-                f"{target.name} has only one class, {labels.tolist()[0]!r}; a classifier needs two"
-            )
+        if classes is None:
+            check_two_classes(labels, target)
         targets = label_numbers(target, labels)[kept]
         if extend:
             earlier = label_numbers(self.classes_, labels)[to_numpy(self.module_.targets.long())]
@@ -203,7 +206,7 @@ class EBRBRegressor(EBRBEstimator, BeliefRegressor):
             targets = np.concatenate([to_numpy(self.module_.targets), targets])
         size, spacing = self._automatic_grid()
         setting = size if isinstance(self.grades, str) and self.grades == "auto" else self.grades
-        grades = grid_for(setting, targets, split_weights(weights)[0], spacing, "grades")
+        grades = grid_for(setting, targets, inputs.split_weights(weights)[0], spacing, "grades")
         if np.abs(targets - targets.clip(grades[0], grades[-1])).max() > 0.05 * np.ptp(grades):
             raise ValueError(
                 f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -55,6 +54,8 @@ class EBRBEstimator(BeliefEstimator):
     dtype: Any
     random_state: Any
 
+    _LIVE_PARAMETERS = ("backend", "skip_tolerance", "honest_ignorance")
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make a rule of each row, and learn how to match them.
 
@@ -87,42 +88,6 @@ class EBRBEstimator(BeliefEstimator):
         check_is_fitted(self)
         return self.module_.second_pass
 
-    @property
-    def rules_(self) -> pd.DataFrame:
-        """A row per rule: `text`, `n_conditions`, `conclusion`, `weight` and `training_row`.
-
-        It is written out at each access, so keep it in a variable.
-        """
-        check_is_fitted(self)
-        return self._describe(np.arange(len(self.module_.rows)))
-
-    def explain(self, X: Any, top: int | None = 5) -> pd.DataFrame:
-        """The rules behind each answer, strongest first.
-
-        Parameters
-        ----------
-        top : int or None
-            The most rules to list per row. None lists all that fire.
-
-        Returns
-        -------
-        DataFrame
-            `row` is the position in X, `rule` the index in `rules_`, `share` the rule's part of
-            the row's total activation, and `text` the rule.
-        """
-        check_is_fitted(self)
-        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
-            raise ValueError(f"top must be a positive whole number or None; found {top!r}")
-        k = min(int(top or len(self.module_.rows)), len(self.module_.rows))
-        found = self._answer(X, lambda rows: self.module_.strongest_rules(rows, k), width=k)
-        shares, rules = map(to_numpy, found)
-        row, rank = shares.nonzero()
-        distinct, which = np.unique(rules[row, rank], return_inverse=True)
-        texts = self._describe(distinct)["text"].array.take(which)
-        return pd.DataFrame(
-            {"row": row, "rule": rules[row, rank], "share": shares[row, rank], "text": texts}
-        )
-
     def activation_rate(self, X: Any) -> float:
         """The share of the rules that fire in the first pass, averaged over the rows."""
         (rates,) = self._answer(
@@ -139,13 +104,6 @@ class EBRBEstimator(BeliefEstimator):
     def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
         """Values and texts."""
         raise NotImplementedError
-
-    def _prepare_module(self) -> torch.device:
-        device = super()._prepare_module()
-        for name in "backend", "skip_tolerance", "honest_ignorance":
-            if getattr(self.module_, name) != getattr(self, name):
-                setattr(self.module_, name, getattr(self, name))
-        return device
 
     @torch.inference_mode(False)
     def _add_rules(self, X: Any, y: Any, sample_weight: Any, extend: bool, classes: Any) -> Self:
@@ -199,9 +157,8 @@ class EBRBEstimator(BeliefEstimator):
                 f"rule_weights must be 'uniform' or 'liu'; found {self.rule_weights!r}"
             )
         for name in "learn_weights", "honest_ignorance":
-            if getattr(self, name) not in (True, False):
-                raise ValueError(f"{name} must be True or False; found {getattr(self, name)!r}")
-        counts, rule_weights = split_weights(weights)
+            inputs.check_flag(getattr(self, name), name)
+        counts, rule_weights = inputs.split_weights(weights)
         rule_weights = rule_weights * outcome.weights
         n_references, spacing = self._automatic_grid()
         module = EBRB(
@@ -258,8 +215,7 @@ class EBRBEstimator(BeliefEstimator):
         return values
 
     def _tune(self, module: EBRB, twins: bool) -> None:
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        generator = torch.Generator().manual_seed(int(seed))
+        generator = inputs.as_generator(self.random_state)
         learn_matching(
             module,
             twins,
@@ -292,10 +248,3 @@ class EBRBEstimator(BeliefEstimator):
             },
             index=pd.Index(rules, name="rule"),
         )
-
-
-def split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sample weights as numbers of copies and as rule weights; one of the two is all ones."""
-    ones = np.ones_like(sample_weight)
-    repeats = (sample_weight % 1 == 0).all() and sample_weight.max() <= 1e9
-    return (sample_weight, ones) if repeats else (ones, sample_weight)

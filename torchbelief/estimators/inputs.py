@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array, check_random_state, column_or_1d
 from torch import Tensor
 
 from torchbelief.tables.columns import to_numbers
@@ -113,3 +113,19 @@ def as_device(device: Any) -> torch.device:
     return torch.device(
         "cuda", torch.cuda.current_device() if device.index is None else device.index
     )
+
+
+def split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sample weights as numbers of copies and as rule weights; one of the two is all ones."""
+    ones = np.ones_like(sample_weight)
+    repeats = (sample_weight % 1 == 0).all() and sample_weight.max() <= 1e9
+    return (sample_weight, ones) if repeats else (ones, sample_weight)
+
+
+def as_generator(random_state: Any) -> torch.Generator:
+    return torch.Generator().manual_seed(int(check_random_state(random_state).randint(2**31 - 1)))
+
+
+def check_flag(value: Any, name: str) -> None:
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False; found {value!r}")

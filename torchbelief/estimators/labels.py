@@ -33,6 +33,13 @@ def distinct_labels(*groups: Any) -> np.ndarray:
     return (typed if typed.dtype.kind in "iufb" else labels).to_numpy(copy=True)
 
 
+def check_two_classes(classes: np.ndarray, target: pd.Series) -> None:
+    if len(classes) < 2:
+        raise ValueError(
+            f"{target.name} has only one class, {classes.tolist()[0]!r}; a classifier needs two"
+        )
+
+
 def label_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
     cells, distinct = pd.factorize(pd.Series(labels))
     number = {label: index for index, label in enumerate(pd.Series(classes))}

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from torchbelief.evidence._checks import check_weights, require
-from torchbelief.evidence.belief import Belief, shift_to_ignorance
+from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.transform import locate
 from torchbelief.rules import reliability
-from torchbelief.rules.activation import (
-    check_share,
-)
-from torchbelief.rules.attributes import Attributes, ExactBuffers, checked_grid
+from torchbelief.rules.activation import check_share
+from torchbelief.rules.attributes import Attributes, checked_grid
+from torchbelief.rules.base import RuleBase, as_data, checked_rows
 from torchbelief.rules.ebrb_definition import Definition
 from torchbelief.rules.ebrb_fused import check_backend, engine_for, search_for
 from torchbelief.rules.ebrb_tiled import TiledRules
@@ -39,7 +38,7 @@ _OPTIONS = (
 )
 
 
-class EBRB(ExactBuffers):
+class EBRB(RuleBase):
     """An extended belief rule base. Calling it maps rows (..., T) to a `Belief`.
 
     Where no gradient is needed a float32 module runs a fused kernel; otherwise it runs the
@@ -118,7 +117,7 @@ skip_tolerance
         self._check_options()
         check_sigma(sigma)
 
-        rows = _as_data(rows).detach().clone(memory_format=torch.contiguous_format)
+        rows = as_data(rows).clone(memory_format=torch.contiguous_format)
         self.attributes = Attributes(references, rows.device)
         if rows.ndim != 2 or 0 in rows.shape:
             raise ValueError(f"rows must have shape (R, T), not empty; found {tuple(rows.shape)}")
@@ -158,13 +157,11 @@ skip_tolerance
     def rule_weights(self) -> Tensor:
         return self.log_rule_weights.double().exp()
 
-    def forward(self, x: Tensor) -> Belief[Tensor]:
-        joint, rate = self.infer(x, rated=self.honest_ignorance)
-        result = joint if rate is None else shift_to_ignorance(joint, rate)
-        return result.map(lambda field: field.reshape((*x.shape[:-1], *field.shape[1:])))
+    @property
+    def n_rules(self) -> int:
+        return len(self.rows)
 
     def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
-        """The rules' joint belief for Q rows and, if `rated`, how far to discount each."""
         rows, weights = self.queries(x)
         joint, nearest = engine_for(self, rows).infer(rows, weights)
         if not rated:
@@ -176,7 +173,6 @@ skip_tolerance
 
     @torch.no_grad()
     def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
-        """Each row's `k` largest shares of the activation, descending, and their rules."""
         rows, weights = self.queries(x)
         return engine_for(self, rows).strongest_rules(rows, weights, min(k, len(self.rows)))
 
@@ -221,7 +217,6 @@ skip_tolerance
         return to_features(distributions, self.matching), codes
 
     def arguments(self) -> dict[str, Any]:
-        """Keyword arguments that build this module again."""
         return {
             "rows": self.rows,
             "targets": self.targets,
@@ -255,22 +250,13 @@ skip_tolerance
         return reliability.completeness(weights, self.attributes.arrange(self.attribute_weights))
 
     def _checked(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != (len(self.attributes),):
-            raise ValueError(
-                f"expected rows of {len(self.attributes)} attributes; found shape {tuple(x.shape)}"
-            )
-        if x.device != self.attributes.order.device:
-            raise ValueError(
-                f"rows are on {x.device}, but the rules on {self.attributes.order.device}"
-            )
-        rows = x.reshape(-1, x.shape[-1]).double()
-        require(~rows.isinf(), rows, "rows must not hold infinite values")
-        return self.attributes.arrange(rows)
+        attributes = self.attributes
+        return attributes.arrange(checked_rows(x, len(attributes), attributes.order.device))
 
     def _per_rule(self, values: Any, name: str) -> Tensor:
         if values is None:
             return self.rows.new_ones(len(self.rows))
-        values = _as_data(values).detach().to(self.rows.device, copy=True)
+        values = as_data(values).to(self.rows.device, copy=True)
         if values.shape != self.rows.shape[:1]:
             raise ValueError(
                 f"expected {len(self.rows)} {name}, one per rule; found shape {tuple(values.shape)}"
@@ -301,9 +287,3 @@ skip_tolerance
         kept = self.second_pass
         if kept is not None and (not isinstance(kept, Integral) or kept is True or kept < 1):
             raise ValueError(f"second_pass must be a number of rules, or None; found {kept!r}")
-
-
-def _as_data(values: Any) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.double()
-    return torch.tensor(values, dtype=torch.float64, device="cpu")

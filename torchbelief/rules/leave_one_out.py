@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +13,7 @@ from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import share_out
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.ebrb_fused import search_for
+from torchbelief.rules.training import Examples
 
 _FEW_ROWS = 20
 _MANY_COPIES = 10
@@ -28,18 +27,14 @@ def merge_copies(module: EBRB) -> EBRB:
 
     So what is learned from it is the same for repeated, weighted or shuffled rows.
     """
-    table = torch.cat([module.rows, module.targets[:, None]], 1).cpu().numpy()
-    keys = pd.util.hash_pandas_object(pd.DataFrame(table + 0.0, copy=False), index=False)
-    _, first, group = np.unique(keys.to_numpy(), return_index=True, return_inverse=True)
-    counts = module.counts.cpu().numpy()
-    copies = np.bincount(group, counts)
-    mass = np.bincount(group, counts * module.rule_weights.detach().cpu().numpy())
-    kept = torch.as_tensor(first, device=module.rows.device)
+    rows, targets, counts, mass = Examples.merged(
+        module.rows, module.targets, module.counts, module.rule_weights.detach()
+    )
     merged: dict[str, Any] = {
-        "rows": module.rows[kept],
-        "targets": module.targets[kept],
-        "counts": copies,
-        "rule_weights": mass / copies,
+        "rows": rows,
+        "targets": targets,
+        "counts": counts,
+        "rule_weights": mass / counts,
     }
     return EBRB(**module.arguments() | merged)
 

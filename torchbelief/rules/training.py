@@ -1,0 +1,98 @@
+"""The training loop that the rule bases share, and the examples that they learn from."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from tqdm.auto import tqdm
+
+_WARM_UP = 0.03
+
+
+class Examples(NamedTuple):
+    """Distinct training rows. All fields are float64."""
+
+    rows: Tensor  # (Q, T), in the user's units; NaN is missing
+    targets: Tensor  # (Q,): class numbers, or values
+    counts: Tensor  # (Q,): how many rows of the table each stands for
+    weights: Tensor  # (Q,): its part in the loss, on the scale of `counts`
+
+    @classmethod
+    def merged(cls, rows: Tensor, targets: Tensor, counts: Tensor, weights: Tensor) -> "Examples":
+        """Identical rows become one, in a shuffled order that depends only on content.
+
+        So the same is learned from repeated, weighted or reordered rows. `weights` are per copy.
+        """
+        table = torch.cat([rows, targets[:, None]], 1).cpu().numpy()
+        keys = pd.util.hash_pandas_object(pd.DataFrame(table + 0.0, copy=False), index=False)
+        _, first, group = np.unique(keys.to_numpy(), return_index=True, return_inverse=True)
+        kept = torch.as_tensor(first, device=rows.device)
+        sums = (np.bincount(group, part.numpy(force=True)) for part in (counts, counts * weights))
+        return cls(rows[kept], targets[kept], *map(rows.new_tensor, sums))
+
+    def take(self, index: Tensor | slice) -> "Examples":
+        return Examples(*(field[index] for field in self))
+
+
+def batches(
+    n_rows: int, size: int, generator: torch.Generator, device: torch.device
+) -> Iterator[Tensor | slice]:
+    """Endless batches of row numbers, reshuffled after each pass; or all rows, if they fit."""
+    while True:
+        if n_rows <= size:
+            yield slice(None)
+        else:
+            order = torch.randperm(n_rows, generator=generator, device="cpu").to(device)
+            yield from order[: n_rows - n_rows % size].split(size)
+
+
+def descend(
+    loss: Callable[[], Tensor],
+    rates: Mapping[Tensor, float],
+    n_steps: int,
+    *,
+    after_step: Callable[[float], None] | None = None,
+    verbose: bool = False,
+) -> None:
+    """Minimise the sum of `loss()` by Adam, with rates that fall to zero along a cosine.
+
+    Adam treats each number on its own, so restarts along a batch dimension do not interact.
+
+    Parameters
+    ----------
+    rates : dict
+        The tensors to change in place, and the largest step of each.
+    after_step : callable, optional
+        Called without gradients, with the share of the steps that is done.
+    """
+    # The optimiser classes import torch's compiler, which takes longer than most fits.
+    parameters = list(rates)
+    states = [
+        ([torch.zeros_like(p)], [torch.zeros_like(p)], [p.new_zeros((), dtype=torch.float32)])
+        for p in parameters
+    ]
+    for step in tqdm(range(n_steps), desc="learning", unit="step", disable=not verbose, delay=1):
+        with torch.enable_grad():
+            value = loss()
+            gradients = torch.autograd.grad(
+                value, parameters, torch.ones_like(value), materialize_grads=True
+            )
+        pace = min(
+            1, (step + 1) / (_WARM_UP * n_steps), 0.5 + math.cos(math.pi * step / n_steps) / 2
+        )
+        with torch.no_grad():
+            for p, gradient, (mean, square, count) in zip(
+                parameters, gradients, states, strict=True
+            ):
+                adam(
+                    [p], [gradient.contiguous()], mean, square, [], count,
+                    fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
+                    lr=rates[p] * pace, beta1=0.9, beta2=0.99, eps=1e-8,
+                )  # fmt: skip
+            if after_step:
+                after_step((step + 1) / n_steps)
