@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = [
+    "BRBClassifier",
+    "BRBRegressor",
     "Belief",
+    "CloudClassifier",
+    "CompactBRBClassifier",
+    "CompactBRBRegressor",
     "EBRBClassifier",
     "EBRBRegressor",
     "evidence",
@@ -17,7 +22,15 @@ __all__ = [
 
 if TYPE_CHECKING:
     from torchbelief import evidence, rules
-    from torchbelief.estimators import EBRBClassifier, EBRBRegressor
+    from torchbelief.estimators import (
+        BRBClassifier,
+        BRBRegressor,
+        CloudClassifier,
+        CompactBRBClassifier,
+        CompactBRBRegressor,
+        EBRBClassifier,
+        EBRBRegressor,
+    )
     from torchbelief.evidence import Belief
     from torchbelief.store import load, save
     from torchbelief.tables import read_table
@@ -25,8 +38,7 @@ if TYPE_CHECKING:
 # torch and scikit-learn take seconds to import, so each name loads on first use.
 _PACKAGE_OF = {
     "Belief": "evidence",
-    "EBRBClassifier": "estimators",
-    "EBRBRegressor": "estimators",
+    **{name: "estimators" for name in __all__ if name.endswith(("Classifier", "Regressor"))},
     "load": "store",
     "read_table": "tables",
     "save": "store",

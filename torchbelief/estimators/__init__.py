@@ -1,5 +1,16 @@
 """scikit-learn estimators. They validate, convert and call; the mathematics is in the modules."""
 
+from torchbelief.estimators.cloud import CloudClassifier
+from torchbelief.estimators.compact import CompactBRBClassifier, CompactBRBRegressor
 from torchbelief.estimators.ebrb import EBRBClassifier, EBRBRegressor
+from torchbelief.estimators.grid import BRBClassifier, BRBRegressor
 
-__all__ = ["EBRBClassifier", "EBRBRegressor"]
+__all__ = [
+    "BRBClassifier",
+    "BRBRegressor",
+    "CloudClassifier",
+    "CompactBRBClassifier",
+    "CompactBRBRegressor",
+    "EBRBClassifier",
+    "EBRBRegressor",
+]

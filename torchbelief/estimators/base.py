@@ -190,7 +190,10 @@ class BeliefEstimator(BaseEstimator):
             if isinstance(part, Tensor) and self.columns_.all_numeric:
                 yield span, part.to(device)
             else:
-                yield span, torch.from_numpy(self.columns_.encode(to_numpy(part), start)).to(device)
+                yield span, torch.from_numpy(self._encode(to_numpy(part), start)).to(device)
+
+    def _encode(self, table: Any, first_row: int) -> np.ndarray:
+        return self.columns_.encode(table, first_row)
 
     @torch.no_grad()
     def _answer(
@@ -238,7 +241,8 @@ class BeliefClassifier(ClassifierMixin, BeliefEstimator):
     def _probabilities(self, joint: Belief[Tensor]) -> Tensor:
         if not self.module_.can_fire_nothing:
             return joint.belief
-        return joint.belief + joint.ignorance[:, None] * joint.belief.new_tensor(self.class_prior_)
+        total = joint.belief.sum(1, keepdim=True)
+        return (joint.belief / total).where(total > 0, joint.belief.new_tensor(self.class_prior_))
 
     def _decide(self, joint: Belief[Tensor]) -> Tensor:
         return self._probabilities(joint).argmax(1)

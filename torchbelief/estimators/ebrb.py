@@ -16,7 +16,7 @@ from torchbelief.estimators.labels import (
     distinct_labels,
     label_numbers,
 )
-from torchbelief.estimators.references import grid_for
+from torchbelief.estimators.references import grades_for
 from torchbelief.estimators.rule_text import format_numbers
 
 
@@ -204,16 +204,8 @@ class EBRBRegressor(EBRBEstimator, BeliefRegressor):
         targets = inputs.finite_numbers(target)[kept]
         if extend:
             targets = np.concatenate([to_numpy(self.module_.targets), targets])
-        size, spacing = self._automatic_grid()
-        setting = size if isinstance(self.grades, str) and self.grades == "auto" else self.grades
-        grades = grid_for(setting, targets, inputs.split_weights(weights)[0], spacing, "grades")
-        if np.abs(targets - targets.clip(grades[0], grades[-1])).max() > 0.05 * np.ptp(grades):
-            raise ValueError(
-                f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
-                f"{target.name}, which runs from {targets.min():g} to {targets.max():g}"
-            )
-        if len(grades) == 1:  # a constant target
-            grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
+        counts = inputs.split_weights(weights)[0]
+        grades = grades_for(self.grades, *self._automatic_grid(), targets, counts, str(target.name))
         return Outcome({"targets": targets, "utilities": grades}, 1.0, {})
 
     def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:

@@ -13,7 +13,7 @@ from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.estimators.inputs import to_numpy
 from torchbelief.estimators.references import per_column, references_for
-from torchbelief.estimators.rule_text import premises
+from torchbelief.estimators.rule_text import premises, rule_frame
 from torchbelief.rules import EBRB
 from torchbelief.rules.attributes import SPACINGS
 from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
@@ -236,15 +236,7 @@ class EBRBEstimator(BeliefEstimator):
             module.attributes.to_lists(),
             self.attribute_weights_,
         )
-        values, conclusions = self._conclusions(to_numpy(module.targets[index]))
-        texts = [f"IF {a} THEN {b}" for a, b in zip(conditions, conclusions, strict=True)]
-        return pd.DataFrame(
-            {
-                "text": pd.array(texts, dtype="str"),
-                "n_conditions": n_conditions,
-                "conclusion": values,
-                "weight": to_numpy(module.rule_weights[index] * module.counts[index]),
-                "training_row": self.training_rows_[rules],
-            },
-            index=pd.Index(rules, name="rule"),
-        )
+        values, texts = self._conclusions(to_numpy(module.targets[index]))
+        weights = to_numpy(module.rule_weights[index] * module.counts[index])
+        frame = rule_frame(rules, conditions, n_conditions, values, texts, weights)
+        return frame.assign(training_row=self.training_rows_[rules])

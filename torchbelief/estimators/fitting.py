@@ -10,14 +10,28 @@ from torch import Tensor
 from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefClassifier, BeliefEstimator, BeliefRegressor
 from torchbelief.estimators.labels import (
+    among_grades,
     check_two_classes,
     class_weights,
     distinct_labels,
     label_numbers,
 )
+from torchbelief.estimators.references import check_span, grades_for, references_for
+from torchbelief.rules.attributes import SPACINGS
 from torchbelief.rules.base import RuleBase
 from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
+from torchbelief.tables.columns import listing
+from torchbelief.tables.phrases import Terms
+
+
+class Start(NamedTuple):
+    """A model that was written as a table."""
+
+    columns: Columns
+    terms: list[Terms]
+    module: Any  # on the CPU
+    fitted: dict[str, Any]  # attributes of the estimator
 
 
 class Targets(NamedTuple):
@@ -25,8 +39,7 @@ class Targets(NamedTuple):
 
     values: np.ndarray  # class numbers, or the values
     factors: Any  # on each row's weight
-    classes: np.ndarray | None
-    fitted: dict[str, Any]  # attributes of the estimator
+    fitted: dict[str, Any]
 
 
 class Job(NamedTuple):
@@ -34,73 +47,120 @@ class Job(NamedTuple):
 
     examples: Examples
     columns: Columns
-    classes: np.ndarray | None  # None in a regression
+    n_classes: int  # 0 in a regression
+    start: Start | None
     dtype: torch.dtype
     generator: torch.Generator  # on the CPU
+
+    def references(self, setting: Any, default: int, spacing: str) -> list[np.ndarray | None]:
+        inputs.check_choice(spacing, "spacing", SPACINGS)
+        rows, _, counts, _ = map(inputs.to_numpy, self.examples)
+        return references_for(setting, default, spacing, self.columns, rows, counts, short=True)
+
+    def grades(self, setting: Any, default: int, spacing: str) -> int | Tensor:
+        """The number of classes, or a regression's utilities."""
+        if self.n_classes:
+            return self.n_classes
+        _, targets, counts, _ = map(inputs.to_numpy, self.examples)
+        grades = grades_for(setting, default, spacing, targets, counts, "the target", short=True)
+        return self.examples.targets.new_tensor(grades)
+
+
+# The module, and any further attributes of the estimator.
+Trained = tuple[RuleBase, dict[str, Any]]
 
 
 class TrainedEstimator(BeliefEstimator):
     dtype: Any
     random_state: Any
 
+    _TRAINS_ON_CPU = False
+
     @torch.inference_mode(False)
+    @torch.no_grad()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the rules. Sample weights that are all whole numbers count as repeated rows."""
         inputs.check_flag(self.honest_ignorance, "honest_ignorance")
-        table = inputs.as_table(X)
+        table, start = inputs.as_table(X), self._start()
         home = table.device if isinstance(table, Tensor) else "cpu"
         device = inputs.as_device(home if self.device is None else self.device)
         target = inputs.as_target(y, len(table), type(self).__name__)
         sample_weight = inputs.as_sample_weight(sample_weight, len(table))
-        table = inputs.to_numpy(table)
-        targets = self._targets(target, sample_weight)
+        targets = self._targets(target, sample_weight, start)
         counts, weights = inputs.split_weights(sample_weight)
         weights = weights * targets.factors
         kept: Any = slice(None) if (weights * counts).all() else np.flatnonzero(weights * counts)
-        columns = self._columns_for(getattr(table, "iloc", table)[kept])
-        rows = columns.encode(columns.select(table))
         weights = weights / np.average(weights[kept], weights=counts[kept])
-        parts = (
-            torch.tensor(p[kept], device=device) for p in (rows, targets.values, counts, weights)
-        )
+
+        table = inputs.to_numpy(table)
+        columns = start.columns if start else self._columns_for(getattr(table, "iloc", table)[kept])
+        if (table := columns.select(table)).shape[1] != len(columns.names):
+            raise ValueError(
+                f"X has {table.shape[1]} columns, but the rules have {listing(columns.names)}"
+            )
+        fields = self._encode_examples(table, columns, start), targets.values, counts, weights
+        place = "cpu" if self._TRAINS_ON_CPU else device
         job = Job(
-            Examples.merged(*parts),
+            Examples.merged(*(torch.tensor(field[kept], device=place) for field in fields)),
             columns,
-            targets.classes,
+            len(targets.fitted.get("classes_", [])),
+            start,
             inputs.as_dtype(self.dtype),
             inputs.as_generator(self.random_state),
         )
-        with torch.no_grad():
-            module = self._train(job)
+        module, fitted = self._train(job)
+        module.to(device)
 
         # The estimator changes only once nothing can fail.
         self._set_columns(columns, table)
-        self.__dict__.update(targets.fitted, module_=module)
+        self.__dict__.update((start.fitted if start else {}) | targets.fitted | fitted, module_=module)
         return self
+
+    def _start(self) -> Start | None:
+        return None
 
     def _columns_for(self, table: Any) -> Columns:
         return Columns.of(table)
 
-    def _targets(self, target: pd.Series, sample_weight: np.ndarray) -> Targets:
+    def _encode_examples(self, table: Any, columns: Columns, start: Start | None) -> np.ndarray:
+        return columns.encode(table)
+
+    def _targets(
+        self, target: pd.Series, sample_weight: np.ndarray, start: Start | None
+    ) -> Targets:
         raise NotImplementedError
 
-    def _train(self, job: Job) -> RuleBase:
+    def _train(self, job: Job) -> Trained:
         raise NotImplementedError
 
 
 class TrainedClassifier(TrainedEstimator, BeliefClassifier):
     class_weight: Any
 
-    def _targets(self, target: pd.Series, sample_weight: np.ndarray) -> Targets:
+    def _targets(
+        self, target: pd.Series, sample_weight: np.ndarray, start: Start | None
+    ) -> Targets:
         classes = distinct_labels(target)
+        numbers = label_numbers(target, classes).astype(int)
+        if start:
+            classes, places = among_grades(classes, start.fitted["classes_"], str(target.name))
+            numbers = places[numbers]
         check_two_classes(classes, target)
-        numbers = label_numbers(target, classes)
-        totals = np.bincount(numbers.astype(int), sample_weight, len(classes))
+        totals = np.bincount(numbers, sample_weight, len(classes))
         factors = class_weights(self.class_weight, classes, totals)
-        fitted = {"classes_": classes, "class_prior_": factors * totals / (factors @ totals)}
-        return Targets(numbers, factors[numbers.astype(int)], classes, fitted)
+        fitted = {"classes_": classes}
+        if not start:  # a table holds no prior
+            fitted["class_prior_"] = factors * totals / (factors @ totals)
+        return Targets(numbers.astype(float), factors[numbers], fitted)
 
 
 class TrainedRegressor(TrainedEstimator, BeliefRegressor):
-    def _targets(self, target: pd.Series, sample_weight: np.ndarray) -> Targets:
-        return Targets(inputs.finite_numbers(target), 1.0, None, {})
+    def _targets(
+        self, target: pd.Series, sample_weight: np.ndarray, start: Start | None
+    ) -> Targets:
+        values = inputs.finite_numbers(target)
+        if start:
+            check_span(
+                start.module.utilities.numpy(), values[sample_weight > 0], str(target.name), slack=1
+            )
+        return Targets(values, 1.0, {})

@@ -1,5 +1,7 @@
 """Checking and converting what users pass to an estimator."""
 
+from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from torch import Tensor
 
-from torchbelief.tables.columns import to_numbers
+from torchbelief.tables.columns import listing, to_numbers
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -129,3 +131,27 @@ def as_generator(random_state: Any) -> torch.Generator:
 def check_flag(value: Any, name: str) -> None:
     if value not in (True, False):
         raise ValueError(f"{name} must be True or False; found {value!r}")
+
+
+def check_choice(value: Any, name: str, choices: Sequence[str | None]) -> None:
+    if not (isinstance(value, str | None) and value in choices):
+        raise ValueError(f"{name} must be one of {listing(choices)}; found {value!r}")
+
+
+def check_range(value: Any, name: str, least: float, most: float) -> None:
+    if not (isinstance(value, Real) and least <= float(value) <= most):
+        raise ValueError(f"{name} must be a number from {least:g} to {most:g}; found {value!r}")
+
+
+def as_count(value: Any, name: str, least: int = 1, most: int = 10**9, auto: bool = False) -> Any:
+    """A whole number; or None for "auto", where that is allowed."""
+    if auto and isinstance(value, str) and value == "auto":
+        return None
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or not least <= int(value) <= most
+    ):
+        allowed = "'auto' or " * auto + f"a whole number from {least} to {most:,}"
+        raise ValueError(f"{name} must be {allowed}; found {value!r}")
+    return int(value)

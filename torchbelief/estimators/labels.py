@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbelief.tables.columns import listing
+from torchbelief.tables.columns import Lookup, as_text, listing
 
 MAX_CLASSES = 10_000
 
@@ -28,7 +28,10 @@ def distinct_labels(*groups: Any) -> np.ndarray:
         ordered = sorted(found)
     except TypeError:
         ordered = sorted(found, key=lambda label: (type(label).__name__, str(label)))
-    labels = pd.Series(ordered, dtype=object)
+    return _narrowed(pd.Series(ordered, dtype=object))
+
+
+def _narrowed(labels: pd.Series) -> np.ndarray:
     typed = labels.infer_objects()
     return (typed if typed.dtype.kind in "iufb" else labels).to_numpy(copy=True)
 
@@ -44,6 +47,22 @@ def label_numbers(labels: Any, classes: np.ndarray) -> np.ndarray:
     cells, distinct = pd.factorize(pd.Series(labels))
     number = {label: index for index, label in enumerate(pd.Series(classes))}
     return np.array([number[label] for label in distinct], dtype=np.float64)[cells]
+
+
+def among_grades(
+    labels: np.ndarray, grades: np.ndarray, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """A rule table's classes, spelled as the target's `labels` are; and each label's place."""
+    find = Lookup([as_text(grade) for grade in grades.tolist()]).find
+    classes, places = pd.Series(grades.tolist(), dtype=object), []
+    for label in labels.tolist():
+        if (place := find(as_text(label))) is None:
+            raise ValueError(
+                f"{name} holds {label!r}, but the rules conclude only {listing(grades.tolist())}"
+            )
+        classes[place] = label
+        places.append(place)
+    return _narrowed(classes), np.array(places)
 
 
 def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchbelief.estimators.inputs import to_numpy
 from torchbelief.rules.attributes import MAX_REFERENCES, checked_grid, place_references
+from torchbelief.rules.rounding import widened
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing
 
@@ -34,13 +35,17 @@ def per_column(setting: Any, columns: Columns, default: Any, name: str) -> list[
 
 
 def grid_for(
-    setting: Any, values: np.ndarray, counts: np.ndarray, spacing: str, name: str
+    setting: Any, values: np.ndarray, counts: np.ndarray, spacing: str, name: str, short: bool
 ) -> np.ndarray:
-    """Reference values from a list of them in any order, or from their number."""
+    """Reference values from a list of them in any order, or from their number.
+
+    With `short`, those that are placed here are rounded for reading.
+    """
     if isinstance(setting, Integral):
         if not 2 <= int(setting) <= MAX_REFERENCES:
             raise ValueError(f"{name} must number from 2 to {MAX_REFERENCES}; found {setting}")
-        return place_references(values, counts, int(setting), spacing)
+        placed = place_references(values, counts, int(setting), spacing)
+        return widened(placed) if short else placed
     grid = np.asarray(to_numpy(setting))
     if grid.ndim != 1 or grid.dtype.kind not in "iuf" or len(grid) < 2:
         raise ValueError(
@@ -50,7 +55,13 @@ def grid_for(
 
 
 def references_for(
-    setting: Any, default: int, spacing: str, columns: Columns, rows: np.ndarray, counts: np.ndarray
+    setting: Any,
+    default: int,
+    spacing: str,
+    columns: Columns,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    short: bool = False,
 ) -> list[np.ndarray | None]:
     """Reference values for each numeric column, and None for each categorical one."""
     if isinstance(setting, str) and setting == "auto":
@@ -61,8 +72,35 @@ def references_for(
     return [
         None
         if categories is not None
-        else grid_for(own, values, counts, spacing, f"the references of {name!r}")
+        else grid_for(own, values, counts, spacing, f"the references of {name!r}", short)
         for name, categories, own, values in zip(
             columns.names, columns.categories, settings, rows.T, strict=True
         )
     ]
+
+
+def grades_for(
+    setting: Any,
+    default: int,
+    spacing: str,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    name: str,
+    short: bool = False,
+) -> np.ndarray:
+    """A regression's grades. `name` describes the target."""
+    setting = default if isinstance(setting, str) and setting == "auto" else setting
+    grades = grid_for(setting, targets, counts, spacing, "grades", short)
+    check_span(grades, targets, name, slack=0.05)
+    if len(grades) == 1:  # a constant target
+        grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
+    return grades
+
+
+def check_span(grades: np.ndarray, targets: np.ndarray, name: str, slack: float) -> None:
+    """Targets may lie beyond the grades by `slack` times their range."""
+    if np.abs(targets - targets.clip(grades[0], grades[-1])).max() > slack * np.ptp(grades):
+        raise ValueError(
+            f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
+            f"{name}, which runs from {targets.min():g} to {targets.max():g}"
+        )

@@ -1,12 +1,18 @@
 """Rules in the user's column names and units."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from torchbelief.rules.rounding import to_precision
 from torchbelief.tables import Columns
+from torchbelief.tables.phrases import write_number
 
 _DIGITS = 5
+_LEAST_BELIEF_SHOWN = 0.005
+_LEVELS = ("low", "high"), ("very low", "very high"), ("lowest", "highest")
 
 
 def format_numbers(values: np.ndarray, grid: Sequence[float]) -> list[str]:
@@ -38,7 +44,57 @@ def premises(
         else:
             texts = [f"{name} is about {text}" for text in format_numbers(values, grid or [])]
         conditions.append(np.array([*texts, ""], dtype=object)[cells].tolist())
-    joined = [
-        " AND ".join(filter(None, row)) or "anything" for row in zip(*conditions, strict=True)
-    ]
+    joined = [" AND ".join(filter(None, row)) for row in zip(*conditions, strict=True)]
     return joined, (~np.isnan(rows[:, shown])).sum(1)
+
+
+def level_names(n: int) -> list[str]:
+    """Words for `n` increasing values."""
+    if n // 2 > len(_LEVELS):
+        return [f"level {index + 1}" for index in range(n)]
+    pairs = _LEVELS[: n // 2]
+    return [low for low, _ in pairs[::-1]] + ["medium"] * (n % 2) + [high for _, high in pairs]
+
+
+def conclusions(
+    beliefs: np.ndarray, grades: np.ndarray, regression: bool
+) -> tuple[np.ndarray, list[str]]:
+    """Each rule's best class or expected value, and its beliefs as text."""
+    ignorance = (1 - beliefs.sum(1)).clip(0)
+    if regression:
+        values = grades[0] + beliefs @ (grades - grades[0]) + ignorance * np.ptp(grades) / 2
+        shown = to_precision(values, np.diff(grades).min() / 200)
+        parts = [[f"about {write_number(value)}"] for value in shown.tolist()]
+    else:
+        values, parts = grades[beliefs.argmax(1)], [[] for _ in beliefs]
+        rules, classes = (beliefs >= _LEAST_BELIEF_SHOWN).nonzero()
+        for index in np.argsort(-beliefs[rules, classes], kind="stable"):
+            rule, grade = rules[index], classes[index]
+            parts[rule].append(f"{grades[grade]} {beliefs[rule, grade]:.2f}")
+    return values, [
+        ", ".join(own) + f" (ignorance {rest:.2f})" * (rest >= _LEAST_BELIEF_SHOWN)
+        if own
+        else "unknown"
+        for own, rest in zip(parts, ignorance.tolist(), strict=True)
+    ]
+
+
+def rule_frame(
+    rules: np.ndarray,
+    premises: Sequence[str],
+    n_conditions: Any,
+    values: Any,
+    texts: Sequence[str],
+    weights: Any,
+) -> pd.DataFrame:
+    """The columns that every `rules_` has."""
+    whole = [f"IF {a or 'anything'} THEN {b}" for a, b in zip(premises, texts, strict=True)]
+    return pd.DataFrame(
+        {
+            "text": pd.array(whole, dtype="str"),
+            "n_conditions": np.asarray(n_conditions, dtype=np.int64),
+            "conclusion": values,
+            "weight": weights,
+        },
+        index=pd.Index(rules, name="rule"),
+    )

@@ -140,6 +140,22 @@ def _plausibilities(beliefs: Tensor) -> Tensor:
     return torch.cat([beliefs + ignorance[..., None], ignorance[..., None]], -1)
 
 
+def combine_normalised(plausibilities: Tensor, weights: Tensor) -> Belief[Tensor]:
+    """`combine` in few operations, for training. Unchecked.
+
+    Parameters
+    ----------
+    plausibilities : Tensor of shape (..., K, N + 1)
+        Each belief plus its source's ignorance, and last that ignorance.
+    weights : Tensor of shape (..., K)
+        They sum to one, or are all zero.
+    """
+    # Capping the odds moves a belief by about the square of this: the dtype's precision.
+    odds = weights / (1 - weights).clamp(min=torch.finfo(weights.dtype).eps ** 0.5)
+    excess = (odds[..., None] * plausibilities).log1p().sum(-2).expm1()
+    return _normalise(excess[..., :-1] - excess[..., -1:], excess[..., -1])
+
+
 def combine_adjacent(
     weights: Tensor, grade: Tensor, fraction: Tensor | None, counts: Tensor, n_grades: int
 ) -> Belief[Tensor]:
@@ -166,6 +182,12 @@ def combine_adjacent(
 def from_support(support: Tensor) -> Belief[Tensor]:
     """ER's last step for complete sources, from each grade's sum of log(1 + w β / (1 - w))."""
     return _normalise(support.expm1(), support.new_zeros(support.shape[:-1]))
+
+
+def from_dempster_support(support: Tensor) -> Belief[Tensor]:
+    """Dempster's last step, from each grade's sum of log(1 + mass / ignorance), of any size."""
+    peak = support.detach().amax(-1, keepdim=True)
+    return _normalise((support - peak).exp() * -(-support).expm1(), (-peak[..., 0]).exp())
 
 
 def _normalise(belief: Tensor, ignorance: Tensor) -> Belief[Tensor]:

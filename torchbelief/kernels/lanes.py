@@ -105,6 +105,7 @@ _ARITHMETIC = {
     operator.add: ir.IRBuilder.fadd,
     operator.sub: ir.IRBuilder.fsub,
     operator.mul: ir.IRBuilder.fmul,
+    operator.truediv: ir.IRBuilder.fdiv,
 }
 for _function, _emit in _ARITHMETIC.items():
     _implement(_function, _emit, _LANES, lambda *kinds: _LANES in kinds)
@@ -136,6 +137,27 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
     return (types.void(array, index, _LANES), lower) if _holds_lanes(array) else None
+
+
+@intrinsic
+def gather(typing: Any, table: Any, indices: Any, index: Any) -> Any:
+    """The entries of a float32 `table` at the `index`-th run of `WIDTH` uint32 `indices`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, places = (
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in zip(signature.args[:2], arguments, strict=False)
+        )
+        run = context.cast(builder, arguments[2], signature.args[2], types.intp)
+        places = builder.gep(places, [builder.mul(run, run.type(WIDTH))])
+        lanes = _FLOATS(ir.Undefined)
+        for lane in map(_INT, range(WIDTH)):
+            place = builder.zext(builder.load(builder.gep(places, [lane])), run.type)
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(entries, [place])), lane)
+        return lanes
+
+    fits = _holds_lanes(table) and indices.dtype == types.uint32 and indices.layout == "C"
+    return (_LANES(table, indices, index), lower) if fits else None
 
 
 @_operation()

@@ -4,7 +4,20 @@ Axes: Q queries, R rules, T attributes, J reference values, N grades.
 """
 
 from torchbelief.rules.activation import activation_weights
+from torchbelief.rules.cloud import CloudBRB
+from torchbelief.rules.compact import CompactBRB
+from torchbelief.rules.conditions import About, Among
 from torchbelief.rules.ebrb import EBRB
+from torchbelief.rules.grid import BRB
 from torchbelief.rules.matching import matching_degrees
 
-__all__ = ["EBRB", "activation_weights", "matching_degrees"]
+__all__ = [
+    "BRB",
+    "EBRB",
+    "About",
+    "Among",
+    "CloudBRB",
+    "CompactBRB",
+    "activation_weights",
+    "matching_degrees",
+]

@@ -75,11 +75,10 @@ class Attributes(ExactBuffers):
         """The number of references of each numeric attribute."""
         return self.references.isfinite().sum(1).tolist()
 
-    def to_lists(self) -> list[list[float] | None]:
-        """The constructor's argument."""
-        grids = [
-            grid[:size] for grid, size in zip(self.references.tolist(), self.sizes, strict=True)
-        ]
+    def to_lists(self, moved: Tensor | None = None) -> list[list[float] | None]:
+        """The constructor's argument; or the same of references that have `moved`."""
+        padded = (self.references if moved is None else moved).tolist()
+        grids = [grid[:size] for grid, size in zip(padded, self.sizes, strict=True)]
         by_column = dict(zip(self.order.tolist(), grids, strict=False))
         return [by_column.get(column) for column in range(len(self))]
 

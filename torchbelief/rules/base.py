@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,10 @@ class RuleBase(ExactBuffers):
         """Keyword arguments that build this module again."""
         raise NotImplementedError
 
+    def exact_state(self) -> dict[str, Tensor]:
+        """Parameters to restore after building from `arguments`, which rounds them."""
+        return dict(self.named_parameters())
+
     def forward(self, x: Tensor) -> Belief[Tensor]:
         joint, rate = self.infer(x, rated=self.honest_ignorance)
         result = joint if rate is None else shift_to_ignorance(joint, rate)
@@ -62,4 +67,21 @@ def as_data(values: Any) -> Tensor:
     """A constructor's argument in float64, on its own device or else the CPU."""
     if isinstance(values, Tensor):
         return values.detach().double()
-    return torch.tensor(values, dtype=torch.float64, device="cpu")
+    return torch.tensor(np.array(values), dtype=torch.float64, device="cpu")
+
+
+def shaped(values: Any, like: Tensor, name: str) -> Tensor:
+    """A float64 copy with the shape and device of `like`, which stands in for None."""
+    tensor = (like if values is None else as_data(values)).to(like.device, copy=True)
+    if tensor.shape != like.shape:
+        raise ValueError(f"{name} must have shape {tuple(like.shape)}; found {tuple(tensor.shape)}")
+    return tensor
+
+
+def use_kernel(backend: str, obstacle: str | None) -> bool:
+    """A backend that is requested by name runs or raises."""
+    if backend not in ("auto", "fused", "torch"):
+        raise ValueError(f"backend must be 'auto', 'fused' or 'torch'; found {backend!r}")
+    if obstacle and backend == "fused":
+        raise ValueError(f"backend='fused' cannot run: {obstacle}")
+    return backend != "torch" and not obstacle

@@ -14,6 +14,7 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_support
 from torchbelief.kernels import tiles as layout
 from torchbelief.rules.activation import check_share
+from torchbelief.rules.base import use_kernel
 from torchbelief.rules.ebrb_definition import Definition
 
 if TYPE_CHECKING:
@@ -40,18 +41,13 @@ _LOG2_E = math.log2(math.e)
 
 
 def check_backend(module: "EBRB") -> None:
-    if module.backend not in ("auto", "fused", "torch"):
-        raise ValueError(f"backend must be 'auto', 'fused' or 'torch'; found {module.backend!r}")
+    use_kernel(module.backend, None)
     check_share(module.skip_tolerance, "skip_tolerance")
 
 
 def engine_for(module: "EBRB", rows: Tensor) -> "Fused | Definition":
-    """A backend that is requested by name runs or raises."""
     check_backend(module)
-    obstacle = "it is turned off" if module.backend == "torch" else _obstacle(module, rows)
-    if obstacle and module.backend == "fused":
-        raise ValueError(f"backend='fused' cannot run: {obstacle}")
-    return Definition(module) if obstacle else Fused(module)
+    return (Fused if use_kernel(module.backend, _obstacle(module, rows)) else Definition)(module)
 
 
 def search_for(module: "EBRB", k: int) -> Callable[..., Sequence[Tensor]]:

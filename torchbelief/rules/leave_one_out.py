@@ -1,6 +1,5 @@
 """An extended rule base's own rows as validation data, each answered by the other rules."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,13 +12,11 @@ from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import share_out
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.ebrb_fused import search_for
-from torchbelief.rules.training import Examples
+from torchbelief.rules.loss import wild_error
+from torchbelief.rules.training import Examples, copies_are_evidence
 
-_FEW_ROWS = 20
 _MANY_COPIES = 10
 _ROWS_PER_DRAW = 128
-# A regression error is damped beyond this many median deviations of the target.
-_WILD_DEVIATIONS = 12
 
 
 def merge_copies(module: EBRB) -> EBRB:
@@ -90,8 +87,7 @@ class LeaveOneOut:
         self.targets = module.targets[self.own].cpu()
         self.importance = (log_mass[self.own] - chance.log()).softmax(0).cpu()
         self.left_in = (module.counts[self.own] - 1) * twins
-        deviations = (self.targets - self.targets.median()).abs()
-        self.spread = _WILD_DEVIATIONS * deviations[deviations > 0].median().nan_to_num(1.0)
+        self.spread = wild_error(self.targets)
 
     @property
     def n_effective(self) -> float:
@@ -156,15 +152,5 @@ def twins_are_evidence(module: EBRB, merged: EBRB) -> bool:
     If so, a held-out row keeps its other copies. Copies that come from weights or resampling must
     be held out with it, or learning would do nothing but memorise.
     """
-    n_distinct = len(merged.rows)
-    if not (merged.counts > 1).any():
-        return False
-    if n_distinct < _FEW_ROWS or len(module.rows) >= _MANY_COPIES * n_distinct:
-        return True
-    # Otherwise, only where the columns have so few values that rows must coincide by chance.
-    shares = [
-        column.nan_to_num(torch.inf).unique(return_counts=True)[1] / n_distinct
-        for column in merged.rows.T
-    ]
-    by_chance = n_distinct * math.prod(float(share.square().sum()) for share in shares)
-    return by_chance >= 0.5 and max(map(len, shares)) <= n_distinct / 2
+    often_repeated = len(module.rows) >= _MANY_COPIES * len(merged.rows)
+    return often_repeated or copies_are_evidence(merged.rows, merged.counts)

@@ -25,7 +25,7 @@ def completeness(present_weights: Tensor, weights: Tensor) -> Tensor:
     return present / (present + (weights - present_weights).sum(-1))  # exact at both ends
 
 
-def discount_rate(distance: Tensor, known: Tensor, usual: Tensor) -> Tensor:
+def discount_rate(distance: Tensor, known: Tensor, usual: Tensor | float) -> Tensor:
     """One minus completeness times familiarity.
 
     It rises strictly with `distance`, so that even familiar rows are ranked. The distance covers

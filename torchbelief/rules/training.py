@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 from tqdm.auto import tqdm
 
 _WARM_UP = 0.03
+_FEW_ROWS = 20
 
 
 class Examples(NamedTuple):
@@ -37,6 +38,41 @@ class Examples(NamedTuple):
 
     def take(self, index: Tensor | slice) -> "Examples":
         return Examples(*(field[index] for field in self))
+
+    def sample(self, size: int, generator: torch.Generator) -> "Examples":
+        """At most `size` rows, whose weights stand for the whole table's."""
+        if len(self.rows) <= size:
+            return self
+        index = draw_rows(self.weights, size, generator)
+        return self.take(index)._replace(weights=self.weights.new_ones(size))
+
+    @property
+    def n_independent(self) -> float:
+        """How many rows count as evidence: large weights and resampling add none."""
+        if copies_are_evidence(self.rows, self.counts):
+            return float(self.counts.sum())
+        return len(self.rows)
+
+
+def copies_are_evidence(rows: Tensor, counts: Tensor) -> bool:
+    """Whether distinct `rows` have so few values that copies of them must arise by chance."""
+    if not (counts > 1).any():
+        return False
+    if len(rows) < _FEW_ROWS:
+        return True
+    shares = [
+        column.nan_to_num(torch.inf).unique(return_counts=True)[1] / len(rows) for column in rows.T
+    ]
+    by_chance = len(rows) * math.prod(float(share.square().sum()) for share in shares)
+    return by_chance >= 0.5 and max(map(len, shares)) <= len(rows) / 2
+
+
+def draw_rows(weights: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    """Row numbers in proportion to `weights`, at even steps so that few repeat; shuffled."""
+    shift = torch.rand((), generator=generator, dtype=torch.float64, device="cpu")
+    marks = (torch.randperm(size, generator=generator, device="cpu") + shift) / size
+    edges = weights.double().cumsum(0)
+    return torch.searchsorted(edges, marks.to(edges.device) * edges[-1]).clamp(max=len(edges) - 1)
 
 
 def batches(

@@ -6,8 +6,10 @@ where the kind is one of those named here, so a file cannot make the reader call
 
 import datetime
 import decimal
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,18 +18,23 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from torchbelief.estimators import EBRBClassifier, EBRBRegressor
+from torchbelief import estimators, rules
 from torchbelief.estimators.inputs import as_dtype
-from torchbelief.rules import EBRB
 from torchbelief.tables import Columns
 
-MODELS: dict[str, Any] = {kind.__name__: kind for kind in (EBRBClassifier, EBRBRegressor, EBRB)}
+MODELS: dict[str, Any] = {name: getattr(estimators, name) for name in estimators.__all__}
+MODELS |= {name: getattr(rules, name) for name in ("BRB", "CloudBRB", "CompactBRB", "EBRB")}
 
 
 def _random_state(state: Any) -> np.random.RandomState:
     generator = np.random.RandomState()
     generator.set_state(state)
     return generator
+
+
+def _cells(table: pd.DataFrame) -> dict[Any, list[Any]]:
+    table = table if table.index.name is None else table.reset_index()
+    return table.astype(object).where(table.notna(), None).to_dict("list")
 
 
 # kind: the type, what stands for it in the file, and the way back. A subclass precedes its parent.
@@ -44,6 +51,9 @@ _SIMPLE: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "dtype": (torch.dtype | np.dtype | type, lambda dtype: str(as_dtype(dtype)), as_dtype),
     "device": (torch.device, str, torch.device),
     "random_state": (np.random.RandomState, lambda state: state.get_state(), _random_state),
+    "set": (set, sorted, set),
+    "path": (os.PathLike, os.fspath, Path),
+    "table": (pd.DataFrame, _cells, pd.DataFrame),
     "columns": (Columns, asdict, lambda fields: Columns(**fields)),
 }
 
@@ -80,7 +90,7 @@ class Encoder:
             arguments = model.get_params(deep=False)
             state = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
         else:
-            arguments, state = model.arguments(), dict(model.named_parameters())
+            arguments, state = model.arguments(), model.exact_state()
         parts = {"arguments": arguments, "state": state}
         return {
             part: {name: self.encode(value) for name, value in values.items()}

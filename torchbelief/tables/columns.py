@@ -84,23 +84,27 @@ class Columns:
         return Columns(self.names, categories, self.named)
 
     def encode(self, table: Table, first_row: int = 0) -> np.ndarray:
-        """Selected columns as float64 values and codes; NaN if missing, or an unseen category."""
+        """Selected columns as float64 values and codes; NaN if missing, or an unseen category.
+
+        The result may share the table's memory.
+        """
         kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
         if self.all_numeric and all(isinstance(k, np.dtype) and k.kind in "iufb" for k in kinds):
-            encoded = np.array(table, dtype=np.float64, order="C")
+            encoded = np.require(table, np.float64, "CWE")
         else:
             encoded = np.empty(table.shape)
             for index, column in enumerate(_columns(table)):
-                encoded[:, index] = self._encode_column(index, column, first_row)
-        if (too_large := np.abs(encoded) > _LARGEST).any():
-            row, index = np.argwhere(too_large)[0]
+                encoded[:, index] = self.encode_column(index, column, first_row)
+        ends = [end.reduce(encoded, None, initial=0) for end in (np.fmin, np.fmax)]
+        if max(-ends[0], ends[1]) > _LARGEST:
+            row, index = np.argwhere(np.abs(encoded) > _LARGEST)[0]
             raise ValueError(
                 f"column {self.names[index]!r} holds an infinite or too large value, "
                 f"{encoded[row, index]}, in row {first_row + row}; use NaN for a missing value"
             )
         return encoded
 
-    def _encode_column(self, index: int, column: pd.Series, first_row: int) -> np.ndarray:
+    def encode_column(self, index: int, column: pd.Series, first_row: int = 0) -> np.ndarray:
         if self.categories[index] is None:
             return to_numbers(column, f"column {self.names[index]!r}", first_row)
         cells, texts = _texts(column)
@@ -118,10 +122,10 @@ class Lookup:
         self._exact = {text: index for index, text in enumerate(texts)}
         self._loose: dict[str, int | None] = {}
         for index, text in enumerate(texts):
-            self._loose[_fold(text)] = None if _fold(text) in self._loose else index
+            self._loose[fold(text)] = None if fold(text) in self._loose else index
 
     def find(self, text: str) -> int | None:
-        return self._exact[text] if text in self._exact else self._loose.get(_fold(text))
+        return self._exact[text] if text in self._exact else self._loose.get(fold(text))
 
 
 def to_numbers(column: pd.Series, name: str, first_row: int = 0) -> np.ndarray:
@@ -143,7 +147,7 @@ def listing(names: Sequence[Any], most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
@@ -168,10 +172,10 @@ def _texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         cells, values = pd.factorize(column)
     except TypeError:  # lists and dictionaries have no hash
         cells, values = pd.factorize(column.map(str, na_action="ignore"))
-    return cells, [_text(value) for value in values.tolist()]
+    return cells, [as_text(value) for value in values.tolist()]
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     # A gap turns a column of whole numbers into floats, and 4.0 is still the category 4.
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 

@@ -4,7 +4,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -48,16 +48,30 @@ def read_table(
         Columns to leave as text, whatever they hold.
     decimal : {".", ","}, optional
     """
-    path = Path(path)
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ','; found {decimal!r}")
+
+    def convert(columns: list[TextColumn], separator: str) -> pd.DataFrame:
+        return _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+
+    return _read(Path(path), convert)
+
+
+def read_texts(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """`read_table`, with the cells of delimited text left as they were typed."""
+    return _read(
+        Path(path), lambda columns, _: pa.table({c.name: c.cells for c in columns}).to_pandas()
+    )
+
+
+def _read(path: Path, convert: Callable[[list[TextColumn], str], pd.DataFrame]) -> pd.DataFrame:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     try:
         if path.suffix.lower() in PARQUET_SUFFIXES:
             return pd.read_parquet(path)
         columns, separator, n_empty = _read_cells(path.read_bytes())
-        table = _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+        table = convert(columns, separator)
         if n_empty:
             table.attrs["empty_rows"] = n_empty
         return table

@@ -1,0 +1,305 @@
+"""Estimators with a grid of rules, or an expert's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchbelief.estimators import inputs
+from torchbelief.estimators.fitting import Job, Start, Trained, TrainedClassifier, TrainedRegressor
+from torchbelief.estimators.grid_inputs import encode_uncertain
+from torchbelief.estimators.rule_text import level_names
+from torchbelief.estimators.tabled import TabledEstimator
+from torchbelief.rules import BRB, grid_training
+from torchbelief.rules.grid_layout import check_size
+from torchbelief.rules.rounding import shortened
+from torchbelief.tables import Columns
+from torchbelief.tables.columns import listing
+from torchbelief.tables.phrases import Terms, write_number
+from torchbelief.tables.rule_sheet import Sheet
+from torchbelief.tables.rule_table import RuleTable, read_weight, rounded
+
+_GRADES, _MOST_REFERENCES, _USUAL_RULES, _DISJUNCTIVE_REFERENCES = 5, 7, 1024, 5
+_CONNECTIVES = ("and", "or")
+
+
+class GridEstimator(TabledEstimator):
+    module_: BRB
+
+    references: Any
+    spacing: str
+    connective: str
+    learn: Any
+    n_restarts: Any
+    n_steps: Any
+    completeness_factor: bool
+
+    _LIVE_PARAMETERS = ("backend", "honest_ignorance", "completeness_factor")
+
+    @property
+    def references_(self) -> dict[str, list[float]]:
+        """The reference values of each numeric column."""
+        pairs = zip(self.columns_.names, self._references(), strict=True)
+        return {name: grid for name, grid in pairs if grid is not None}
+
+    @property
+    def attribute_weights_(self) -> np.ndarray:
+        """One per column; the largest is 1."""
+        return inputs.to_numpy(self.module_.attribute_weights)
+
+    def _encode(self, table: Any, first_row: int) -> np.ndarray:
+        if isinstance(table, np.ndarray) and table.dtype.kind in "iufb":
+            return super()._encode(table, first_row)
+        return encode_uncertain(table, self.columns_, self._terms(), first_row)
+
+    def _encode_examples(self, table: Any, columns: Columns, start: Start | None) -> np.ndarray:
+        return encode_uncertain(table, columns, start.terms, 0) if start else columns.encode(table)
+
+    def _train(self, job: Job) -> Trained:
+        learn = list(grid_training.PARTS) if self.learn == "all" else self.learn
+        learn = [learn] if isinstance(learn, str) else learn
+        if not isinstance(learn, list | tuple | set) or set(learn) - set(grid_training.PARTS):
+            parts = listing(list(grid_training.PARTS))
+            raise ValueError(f"learn must be 'all', or some of {parts}; found {self.learn!r}")
+        n_restarts = inputs.as_count(self.n_restarts, "n_restarts", most=1024, auto=True)
+        n_steps = inputs.as_count(self.n_steps, "n_steps", least=0)
+        inputs.check_flag(self.completeness_factor, "completeness_factor")
+        module: Any = (
+            job.start.module.to(job.examples.rows.device) if job.start else self._first_rules(job)
+        )
+        frozen = (
+            job.start.fitted["wording_"]["frozen"] if job.start else np.zeros(module.n_rules, bool)
+        )
+        if learn and n_steps:
+            grid_training.train(
+                module,
+                job.examples,
+                torch.from_numpy(frozen).to(job.examples.rows.device),
+                sorted(set(learn)),
+                n_restarts=n_restarts,
+                n_steps=n_steps,
+                generator=job.generator,
+                verbose=self.verbose,
+            )
+        arguments = module.arguments()
+        given = module.attributes.to_lists()
+        arguments["references"] = [
+            grid if old is None or grid == old else shortened(np.array(grid)).tolist()
+            for grid, old in zip(arguments["references"], given, strict=True)
+        ]
+        module = BRB(**arguments)
+        if job.start:
+            return module, {}
+        grid_training.measure_support(module, job.examples)
+        return module, {"wording_": {"terms": [grid and level_names(len(grid)) for grid in given]}}
+
+    def _first_rules(self, job: Job) -> BRB:
+        inputs.check_choice(self.connective, "connective", _CONNECTIVES)
+        sizes = [None if known is None else max(1, len(known)) for known in job.columns.categories]
+        size = _DISJUNCTIVE_REFERENCES
+        if self.connective == "and":
+            n_numeric, n_cells = sizes.count(None), math.prod(filter(None, sizes))
+            check_size([own or 1 for own in sizes], 0, job.n_classes)
+            # As many rules as the rows can fill, within what a person can search.
+            room = min(job.examples.n_independent, _USUAL_RULES) / n_cells
+            size = max(2, min(_MOST_REFERENCES, int(room ** (1 / max(n_numeric, 1)) + 1e-9)))
+        grids = job.references(self.references, size, self.spacing)
+        return grid_training.first_rules(
+            job.examples,
+            [own or grid for own, grid in zip(sizes, grids, strict=True)],
+            job.grades(getattr(self, "grades", None), _GRADES, self.spacing),
+            self.connective == "or",
+            dtype=job.dtype,
+            **{name: getattr(self, name) for name in self._LIVE_PARAMETERS},
+        )
+
+    def _read(self, sheet: Sheet, table: RuleTable, **arguments: Any) -> BRB:
+        inputs.check_choice(self.connective, "connective", _CONNECTIVES)
+        for row in [*sheet.notes("usual"), *sheet.notes("spread")]:
+            raise sheet.error(row, sheet.own["rule"], "this row belongs to a compact model's table")
+        pairs = zip(sheet.attributes, table.terms, strict=True)
+        named = [sheet.read(sheet.rules, column, terms.index, -1) for column, terms in pairs]
+        joins = sheet.read(sheet.rules, sheet.own.get("join"), _read_join, self.connective)
+        return BRB(
+            np.array(named).T,
+            references=[terms.values or len(terms) for terms in table.terms],
+            disjunctive=[join == "or" for join in joins],
+            support=sheet.read(sheet.rules, sheet.own.get("support"), read_weight, math.inf),
+            completeness_factor=self.completeness_factor,
+            **arguments,
+        )
+
+    def _write(self, table: RuleTable) -> pd.DataFrame:
+        arguments = self.module_.arguments()
+        named, joins, support = (
+            inputs.to_numpy(arguments[name]) for name in ("antecedents", "disjunctive", "support")
+        )
+        conditions = [
+            np.array([*map(terms.write, range(len(terms))), ""])[column].tolist()
+            for terms, column in zip(table.terms, named.T, strict=True)
+        ]
+        own: dict[str, Any] = {"join": np.where(joins, "or", "and")} if joins.any() else {}
+        if np.isfinite(support).any():
+            own["support"] = rounded(np.where(np.isfinite(support), support, np.nan))
+        return table.write(conditions, own=own)
+
+    def _references(self) -> list[list[float] | None]:
+        return self.module_.reference_lists()
+
+    def _premises(self, rules: np.ndarray) -> tuple[list[str], Any]:
+        arguments = self.module_.arguments()
+        named, joins = (
+            inputs.to_numpy(arguments[n])[rules] for n in ("antecedents", "disjunctive")
+        )
+        conditions = [
+            np.array([*(f"{name} is {text}" for text in _in_words(terms)), ""], dtype=object)[
+                column
+            ]
+            for name, terms, column in zip(self.columns_.names, self._terms(), named.T, strict=True)
+        ]
+        texts = [
+            (" OR " if either else " AND ").join(filter(None, own))
+            for either, *own in zip(joins, *conditions, strict=True)
+        ]
+        return texts, (named >= 0).sum(1)
+
+
+def _in_words(terms: Terms) -> list[str]:
+    if terms.values is None:
+        return list(terms.names or ["anything"])
+    numbers = list(map(write_number, terms.values))
+    return [
+        f"about {number}" if name == number else f"{name} ({number})"
+        for name, number in zip(terms.names or numbers, numbers, strict=True)
+    ]
+
+
+def _read_join(text: str) -> str:
+    if text.lower() not in _CONNECTIVES:
+        raise ValueError(f"{text!r} is neither 'and' nor 'or'")
+    return text.lower()
+
+
+class BRBClassifier(GridEstimator, TrainedClassifier):
+    """A belief rule base whose rules name reference values: a whole grid, or an expert's table.
+
+    A cell of X may be uncertain: a term's name, a dict from terms to beliefs, or the same as text,
+    like ``"low = 0.6; high = 0.3"``. In `fit` that needs `rules`, which defines the terms.
+
+    Parameters
+    ----------
+    references : int, dict, list or "auto"
+        How many reference values each numeric column has; or for each column, by name or in order,
+        a number or the values. "auto" is 2 to 7, for at most a rule per row and 1,024 rules.
+    spacing : {"adaptive", "quantile", "uniform"}
+        Where references start.
+    connective : {"and", "or"}
+        "and" makes a rule of every combination of references. "or" makes a few rules that share
+        the references out. It is also the default for a table without a `join` column.
+    rules : DataFrame or path, optional
+        A rule table to refine instead.
+    frozen : list, optional
+        The names of the table's rules that `fit` leaves as they are.
+    learn : "all" or list
+        Some of "beliefs", "rule_weights", "attribute_weights" and "references".
+    n_restarts : int or "auto"
+        Copies that train together from scattered starts. "auto" is up to 8, for a small grid.
+    n_steps : int
+        Of gradient descent.
+    completeness_factor : bool
+        Scale each rule's beliefs by the share of its inputs that are known, before ER, as Yang et
+        al. do. Otherwise gaps discount the joint belief, and leave `predict` the best guess.
+    honest_ignorance : bool
+        Discount `predict_belief` for missing cells, unseen categories and strange rows.
+    class_weight : dict, "balanced" or None
+    backend : {"auto", "fused", "torch"}
+        "auto" takes the CPU kernel wherever it can run. "fused" runs it or raises.
+    device : str or torch.device, optional
+        By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
+    dtype : {"float32", "float64"}
+    random_state : int, RandomState or None
+    verbose : bool
+        Show progress bars for long work.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (N,)
+    rules_ : DataFrame
+    module_ : torchbelief.rules.BRB
+    references_, attribute_weights_
+        As given or learned.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"if depth": [1, 5], "then dry": [1, 0], "then wet": [0, 1]})
+    >>> BRBClassifier.from_table(table).predict(pd.DataFrame({"depth": [4.1]}))
+    array(['wet'], dtype=object)
+    """
+
+    def __init__(
+        self,
+        references: Any = "auto",
+        *,
+        spacing: str = "adaptive",
+        connective: str = "and",
+        rules: Any = None,
+        frozen: Any = None,
+        learn: Any = "all",
+        n_restarts: int | str = "auto",
+        n_steps: int = 300,
+        completeness_factor: bool = False,
+        honest_ignorance: bool = True,
+        class_weight: Any = None,
+        backend: str = "auto",
+        device: Any = None,
+        dtype: Any = "float32",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+
+class BRBRegressor(GridEstimator, TrainedRegressor):
+    """A grid of rules, or an expert's, with beliefs over grades of a numeric target.
+
+    Parameters
+    ----------
+    grades : int, list of float or "auto"
+        How many grades span the target's range, or the grades themselves. "auto" is 5.
+    references, connective, rules, ...
+        As in `BRBClassifier`.
+
+    Attributes
+    ----------
+    grades_ : ndarray of shape (N,)
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 3, 200)[:, None]
+    >>> BRBRegressor().fit(x, x[:, 0] ** 2).predict([[2.0]]).round()
+    array([4.])
+    """
+
+    def __init__(
+        self,
+        references: Any = "auto",
+        *,
+        grades: Any = "auto",
+        spacing: str = "adaptive",
+        connective: str = "and",
+        rules: Any = None,
+        frozen: Any = None,
+        learn: Any = "all",
+        n_restarts: int | str = "auto",
+        n_steps: int = 300,
+        completeness_factor: bool = False,
+        honest_ignorance: bool = True,
+        backend: str = "auto",
+        device: Any = None,
+        dtype: Any = "float32",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())

@@ -1,0 +1,223 @@
+"""The cloud belief rule base of Li, Guan and Wang, and the BRBCS baseline beside it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchbelief.evidence._checks import check_beliefs, check_unit, require
+from torchbelief.evidence.belief import Belief
+from torchbelief.evidence.combination import from_dempster_support
+from torchbelief.rules import reliability
+from torchbelief.rules.activation import share_out
+from torchbelief.rules.base import RuleBase, as_data, checked_rows, shaped
+from torchbelief.rules.chunks import in_chunks
+from torchbelief.rules.cloud_membership import Memberships
+from torchbelief.rules.matching import relative_weights
+
+MATCHINGS = ("average", "geometric")
+# A cloud's membership three entropies from its centre. A rule fires above it.
+_THRESHOLD = math.exp(-4.5)
+
+
+class CloudBRB(RuleBase):
+    """Rules over fuzzy sets, discounted and joined by Dempster's rule. Maps (..., T) to a `Belief`.
+
+    It is differentiable in the input, and in the rule and attribute weights.
+
+    Parameters
+    ----------
+    sets : sequence of T
+        A numeric attribute's ``(centres, widths)``, or a categorical one's number of categories.
+    antecedents : integer Tensor of shape (R, T)
+        The set that each rule names, from 0. -1 is no condition.
+    beliefs : Tensor of shape (R, N)
+        What a rule leaves of 1 is its ignorance. The module is made on this tensor's device.
+    shape : {"cloud", "triangle"}
+        A cloud's width is its entropy. A triangle's is the distance at which it reaches zero.
+    k_he, seed
+        With a seed, each value draws its cloud's entropy with a deviation of `k_he` entropies.
+    rule_weights, attribute_weights : Tensors of shape (R,) and (T,), optional
+        Rule weights lie between 0 and 1.
+    usual_distance : float
+        The mean squared distance to the nearest rule, in widths, beyond which ignorance rises.
+    matching, honest_ignorance, dtype
+        As in `torchbelief.CloudClassifier`.
+
+    Examples
+    --------
+    >>> rule_base = CloudBRB([([0, 1], [0.4, 0.4])], [[0], [1]], [[0.9, 0], [0, 0.9]])
+    >>> rule_base(torch.tensor([0.8])).belief.argmax()
+    tensor(1)
+    """
+
+    antecedents: Tensor
+    beliefs: Tensor
+    usual_distance: Tensor
+
+    def __init__(
+        self,
+        sets: Sequence[Any],
+        antecedents: Any,
+        beliefs: Any,
+        *,
+        matching: str = "average",
+        shape: str = "cloud",
+        k_he: float = 0.001,
+        seed: int | None = None,
+        rule_weights: Any = None,
+        attribute_weights: Any = None,
+        usual_distance: float = 1.0,
+        honest_ignorance: bool = True,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        if matching not in MATCHINGS:
+            raise ValueError(f"matching must be 'average' or 'geometric'; found {matching!r}")
+        self.matching, self.honest_ignorance = matching, honest_ignorance
+        beliefs = as_data(beliefs).clone()
+        if beliefs.ndim != 2 or 0 in beliefs.shape:
+            raise ValueError(f"beliefs must have shape (R, N); found {tuple(beliefs.shape)}")
+        ones, self.n_grades = torch.ones_like(check_beliefs(beliefs)), beliefs.shape[1]
+        self.memberships = Memberships(sets, shape, k_he, seed, ones.device)
+        named = shaped(antecedents, ones.new_empty(len(ones), len(sets)), "antecedents")
+        valid = (named >= -1) & (named < self.memberships.sizes) & (named % 1 == 0)
+        require(valid, named, "antecedents must number their attribute's sets, or be -1")
+        self.register_buffer("antecedents", named.long())
+        self.register_buffer("beliefs", beliefs)
+        self.register_buffer("usual_distance", ones.new_tensor(usual_distance))
+
+        rule_weights = shaped(rule_weights, ones, "rule_weights")
+        check_unit(rule_weights, "rule_weights")
+        attribute_weights = relative_weights(attribute_weights, ones.new_ones(len(sets)))
+        self.rule_logits = nn.Parameter(rule_weights.logit().to(dtype))
+        self.log_attribute_weights = nn.Parameter(attribute_weights.detach().log().to(dtype))
+
+    @property
+    def n_rules(self) -> int:
+        return len(self.beliefs)
+
+    @property
+    def can_fire_nothing(self) -> bool:
+        return True
+
+    @property
+    def rule_weights(self) -> Tensor:
+        return self.rule_logits.sigmoid()
+
+    @property
+    def attribute_weights(self) -> Tensor:
+        """They sum to one."""
+        return self.log_attribute_weights.softmax(-1)
+
+    def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
+        rows, rules = self._checked(x), Evidence(self)
+
+        def of_chunk(rows: Tensor) -> Sequence[Tensor]:
+            joint = from_dempster_support(
+                rules.support(rows, self.rule_weights, self.attribute_weights)
+            )
+            return joint.belief, joint.ignorance
+
+        joint = Belief(*in_chunks(of_chunk, rules.cells_per_row, rows))
+        if not rated:
+            return joint, None
+        rate = reliability.discount_rate(*self._strangeness(rows), self.usual_distance)
+        return joint, rate.to(joint.belief.dtype)
+
+    @torch.no_grad()
+    def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
+        rules = Evidence(self)
+
+        def of_chunk(rows: Tensor) -> Sequence[Tensor]:
+            activation = rules.matches(rows, self.attribute_weights) * self.rule_weights
+            return share_out(activation.log()).topk(min(k, self.n_rules))
+
+        return in_chunks(of_chunk, rules.cells_per_row, self._checked(x))
+
+    @torch.no_grad()
+    def calibrate(self, x: Tensor) -> None:
+        """Measure `usual_distance` on training rows."""
+        distance, known = self._strangeness(self._checked(x))
+        # Each of these rows has made a rule for its own cell, which a new row may not find.
+        self.usual_distance = 2 * reliability.usual_distance(distance / known)
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            **self.memberships.arguments(),
+            "antecedents": self.antecedents,
+            "beliefs": self.beliefs,
+            "matching": self.matching,
+            "rule_weights": self.rule_weights.detach(),
+            "attribute_weights": self.attribute_weights.detach(),
+            "usual_distance": self.usual_distance.item(),
+            "honest_ignorance": self.honest_ignorance,
+            "dtype": self.rule_logits.dtype,
+        }
+
+    def extra_repr(self) -> str:
+        return f"{self.n_rules} rules, sets {self.memberships.sizes.tolist()}, {self.matching}"
+
+    def _checked(self, x: Tensor) -> Tensor:
+        return checked_rows(x, self.antecedents.shape[1], self.antecedents.device)
+
+    def _strangeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The weighted squared distance to the nearest rule, and the share of the row that is known."""
+        rules, weights = Evidence(self), self.attribute_weights
+
+        def of_chunk(rows: Tensor) -> Sequence[Tensor]:
+            squared = self.memberships.squared_distances(rows).to(weights.dtype)
+            return [rules.per_rule(squared, weights, unnamed=1).amin(1)]
+
+        (distance,) = in_chunks(of_chunk, rules.cells_per_row, rows)
+        return distance.double(), reliability.completeness(
+            weights * ~rows.isnan(), weights
+        ).double()
+
+
+class Evidence:
+    """A module's rules, laid out for many chunks of rows. Weights may have leading batch axes."""
+
+    def __init__(self, module: CloudBRB) -> None:
+        self._module, self._sets = module, module.memberships
+        self._dtype = dtype = module.rule_logits.dtype
+        named, owner = module.antecedents, self._sets.owner
+        self._names = (named.T[owner] == self._sets.number[:, None]).to(dtype)  # (S, R)
+        self._tests = (named.T >= 0).to(dtype)
+        self._tests_all = bool(self._tests.all())
+        # Most rules believe in one class, so only the beliefs that are not zero are listed.
+        self._rule, self._grade = module.beliefs.nonzero().unbind(1)
+        self._belief = module.beliefs[self._rule, self._grade].to(dtype)
+        self._totals = module.beliefs.sum(1).to(dtype)
+        self.cells_per_row = len(self._rule) + len(owner)
+
+    def per_rule(self, by_set: Tensor, weights: Tensor, unnamed: float = 0) -> Tensor:
+        """Each rule's weighted sum (..., Q, R) of a value (Q, S) of its sets, or else `unnamed`."""
+        sums = (by_set * weights[..., None, self._sets.owner]) @ self._names
+        return sums + unnamed * weights[..., None, :] @ (1 - self._tests) if unnamed else sums
+
+    def matches(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """(..., Q, R); zero where a rule does not fire."""
+        logs = self._sets.logs(rows).to(self._dtype)
+        present = ~rows.isnan()
+        if self._module.matching == "average":
+            match = self.per_rule(logs.exp() * present[:, self._sets.owner], weights)
+        else:
+            mean = self.per_rule(logs, weights)
+            if not (self._tests_all and present.all()):
+                share = (weights[..., None, :] * present) @ self._tests
+                mean = (mean / share.masked_fill(share == 0, 1)).masked_fill(share == 0, -torch.inf)
+            match = mean.clamp(min=-60).exp()
+        threshold = _THRESHOLD if self._sets.shape == "cloud" else math.exp(-59)
+        return nn.functional.threshold(match, threshold, 0)
+
+    def support(self, rows: Tensor, rule_weights: Tensor, attribute_weights: Tensor) -> Tensor:
+        """(..., Q, N): each class's sum of log(1 + mass / ignorance) over the discounted rules."""
+        activation = self.matches(rows, attribute_weights) * rule_weights[..., None, :]
+        odds = activation / (1 - activation * self._totals).clamp(min=torch.finfo(self._dtype).eps)
+        terms = (odds.index_select(-1, self._rule) * self._belief).log1p()
+        return terms.new_zeros(*terms.shape[:-1], self._module.n_grades).index_add(
+            -1, self._grade, terms
+        )

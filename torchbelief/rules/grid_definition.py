@@ -1,0 +1,177 @@
+"""What a `BRB` computes, in plain torch: on any device, and with autograd.
+
+The module's parameters may have a leading axis of M restarts. Here they always do.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from torchbelief.evidence.belief import Belief
+from torchbelief.evidence.combination import combine_normalised
+from torchbelief.evidence.transform import distribute
+from torchbelief.rules.activation import share_out
+from torchbelief.rules.chunks import in_chunks
+
+if TYPE_CHECKING:
+    from torchbelief.rules.grid import BRB
+
+
+class Definition:
+    """A module's parameters as they are now. Methods take what `BRB.queries` gives."""
+
+    def __init__(self, module: "BRB") -> None:
+        self._module, self._dtype = module, module.stretch.dtype
+        self._log_weights = module.consequents.log_weights.reshape(-1, module.n_rules)
+        n_models = len(self._log_weights)
+        self._plausibilities = module.consequents.plausibilities.reshape(
+            n_models, module.n_rules, -1
+        )
+        self._references = module.references.reshape(n_models, *module.attributes.references.shape)
+        weights = module.attributes.arrange(module.attribute_weights)
+        self._attribute_weights = weights.reshape(n_models, 1, -1).to(self._dtype)
+        self._sizes = module.antecedents.new_tensor(module.sizes)
+        self._exists = (
+            torch.arange(max(2, *module.sizes), device=weights.device) < self._sizes[:, None]
+        )
+
+    def infer(self, rows: Tensor, given: Tensor) -> Sequence[Tensor]:
+        """Beliefs, ignorance, and how many training rows like each row stand behind it."""
+
+        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
+            joint, weights, rules = self.joint(rows, given)
+            weights = weights[0].double()
+            support = (weights * self._module.support[rules[0]].clamp(max=1e30)).sum(1)
+            return (
+                joint.belief[0],
+                joint.ignorance[0],
+                support / weights.square().sum(1).clamp(min=1e-30),
+            )
+
+        return self.by_kind(of_chunk, rows, given)
+
+    def strongest_rules(self, rows: Tensor, given: Tensor, k: int) -> Sequence[Tensor]:
+        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
+            _, weights, rules = self.joint(rows, given)
+            shares, places = weights[0].topk(min(k, weights.shape[2]))
+            rules = rules[0].expand_as(weights[0]).gather(1, places)
+            return [pad(part, (0, k - part.shape[1])) for part in (shares, rules)]
+
+        return self.by_kind(of_chunk, rows, given)
+
+    def by_kind(
+        self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], rows: Tensor, given: Tensor
+    ) -> Sequence[Tensor]:
+        """`function` in chunks. Rows with gaps fire more rules, so go apart from the others."""
+        module = self._module
+        cells = len(self._log_weights) * (module.n_grades + 1)
+        has_gap = rows.isnan().any(1)
+        crisp = cells * fired_rules(module) + self._exists.numel()
+        if not has_gap.any():
+            return in_chunks(function, crisp, rows, given)
+        groups = [(~has_gap).nonzero()[:, 0], has_gap.nonzero()[:, 0]]
+        widest = cells * fired_rules(module, rows.isnan().any(0)) + self._exists.numel()
+        parts = [
+            in_chunks(function, size, rows[group], given[group])
+            for group, size in zip(groups, (crisp, widest), strict=True)
+        ]
+        back = torch.cat(groups).argsort()
+        return [torch.cat(field)[back] for field in zip(*parts, strict=True)]
+
+    def joint(self, rows: Tensor, given: Tensor) -> tuple[Belief[Tensor], Tensor, Tensor]:
+        """The joint belief (M, Q, N); activation weights (M, Q, K); and their rules."""
+        module, degrees = self._module, self.degrees(rows, given)
+        present = degrees.sum(-1)
+        # A missing input is equally near every reference, and so favours no rule.
+        even = self._exists / self._sizes[:, None].clamp(min=1).to(self._dtype)
+        filled = degrees.where(present[..., None] > 0, even)
+        if module.rule_of_cell is None:
+            log_match = self._match_all(degrees if module.completeness_factor else filled)
+            rules = torch.arange(module.n_rules, device=rows.device)[None, None]
+            log_weights, plausibilities = self._log_weights[:, None], self._plausibilities[:, None]
+        else:
+            log_match, rules = self._match_cells(filled, module.rule_of_cell)
+            models = torch.arange(len(rules), device=rules.device)[:, None, None]
+            flat = (rules + models * module.n_rules).flatten()
+            log_weights = self._log_weights.flatten().index_select(0, flat).view_as(rules)
+            plausibilities = self._plausibilities.flatten(0, 1).index_select(0, flat)
+            plausibilities = plausibilities.view(*rules.shape, module.n_grades + 1)
+        if module.completeness_factor:
+            tested = (
+                module.antecedents[: module.n_rules if module.rule_of_cell is None else 1] >= 0
+            ).to(self._dtype)
+            lost = (1 - present) @ (tested / tested.sum(1, keepdim=True).clamp(min=1)).T
+            plausibilities = plausibilities + lost[..., None] * (1 - plausibilities)
+        weights = share_out(log_match + log_weights)
+        return combine_normalised(plausibilities, weights), weights, rules
+
+    def degrees(self, rows: Tensor, given: Tensor) -> Tensor:
+        """Each input's belief in each reference or category, (M, Q, T, J)."""
+        n_models, n_numeric, size = self._references.shape
+        values, codes = self._module.attributes.split(rows)
+        width = self._exists.shape[1]
+        degrees = distribute(values.repeat(1, n_models), self._references.flatten(0, 1))
+        degrees = degrees.view(len(rows), n_models, n_numeric, size).transpose(0, 1)
+        degrees = pad(degrees, (0, width - size))
+        if codes.shape[1]:
+            known = (codes >= 0) & (codes < self._sizes[n_numeric:])
+            hot = one_hot(codes.detach().where(known, width).long(), width + 1)[..., :width]
+            degrees = torch.cat([degrees, hot.expand(n_models, -1, -1, -1)], 2)
+        return (degrees + given if given.shape[2] else degrees).to(self._dtype)
+
+    def _log_powers(self, degrees: Tensor) -> Tensor:
+        """log(degree ** attribute weight), with 0 ** 0 = 1."""
+        weights, zero = self._attribute_weights[..., None], degrees <= 0
+        # Masking before the logarithm keeps its infinite slope out of the gradient.
+        logs = degrees.masked_fill(zero, 1).log() * weights
+        return logs.masked_fill((zero & (weights > 0)) | ~self._exists, -torch.inf)
+
+    def _match_cells(self, degrees: Tensor, rule_of_cell: Tensor) -> tuple[Tensor, Tensor]:
+        """Log matches and rules (M, Q, K), of only the cells that can fire."""
+        logs = self._log_powers(degrees)
+        counts = logs.isfinite().sum(-1).flatten(0, 1)
+        widths = pad(counts, (0, 0, 0, 1), value=1).amax(0).tolist()
+        logs, places = logs.topk(max(widths))
+        places = places.minimum(self._sizes[:, None] - 1)
+        log_match, cells = logs[:, :, 0, : widths[0]], places[:, :, 0, : widths[0]]
+        for index, (size, width) in enumerate(zip(self._module.sizes, widths, strict=True)):
+            if index:
+                log_match = (logs[:, :, index, :width, None] + log_match[:, :, None]).flatten(2)
+                cells = (places[:, :, index, :width, None] + cells[:, :, None] * size).flatten(2)
+        rules = rule_of_cell.take(cells)
+        return log_match.masked_fill(rules < 0, -torch.inf), rules.clamp(min=0)
+
+    def _match_all(self, degrees: Tensor) -> Tensor:
+        """Log matches (M, Q, R). An input whose degrees are all zero is left out of a product."""
+        module = self._module
+        # A rule without a condition on an attribute takes one more, neutral, column.
+        columns = module.antecedents.T.where(module.antecedents.T >= 0, degrees.shape[-1])
+
+        def per_rule(terms: Tensor) -> Tensor:
+            parts = zip(pad(terms, (0, 1)).unbind(2), columns, strict=True)
+            return sum((own.index_select(2, named) for own, named in parts), terms.new_zeros(()))
+
+        product = per_rule(self._log_powers(degrees).where(degrees.any(-1, keepdim=True), 0))
+        if not module.disjunctive.any():
+            return product
+        weights = self._attribute_weights
+        total = weights @ (module.antecedents.T >= 0).to(self._dtype)
+        mean = per_rule(degrees * weights[..., None]) / total.masked_fill(total == 0, 1)
+        log_mean = mean.masked_fill(mean <= 0, 1).log().masked_fill(mean <= 0, -torch.inf)
+        return log_mean.where(module.disjunctive & (total > 0), product)
+
+
+def fired_rules(module: "BRB", gaps: Tensor | None = None) -> int:
+    """The most rules that are evaluated for a row, with `gaps` in these attributes."""
+    if module.rule_of_cell is None:
+        return module.n_rules
+    weights = module.attributes.arrange(module.log_attribute_weights).reshape(-1, len(module.sizes))
+    wide = weights[0].isneginf() if gaps is None else weights[0].isneginf() | gaps
+    return math.prod(
+        size if all_fire else min(size, 1 + (index < module.attributes.n_numeric))
+        for index, (size, all_fire) in enumerate(zip(module.sizes, wide.tolist(), strict=True))
+    )
