@@ -11,9 +11,9 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_quality, ebrb_speed, evidence
+from benchmarks import ebrb_speed, evidence, quality, trained
 
-BENCHMARKS = ebrb_speed.BENCHMARKS | ebrb_quality.BENCHMARKS | evidence.BENCHMARKS
+BENCHMARKS = trained.BENCHMARKS | quality.BENCHMARKS | ebrb_speed.BENCHMARKS | evidence.BENCHMARKS
 NEED_DATA = {"accuracy", "ignorance"}
 
 

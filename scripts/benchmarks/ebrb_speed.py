@@ -184,7 +184,28 @@ def interfaces(options: Namespace) -> Iterator[dict]:
             }
 
 
+def agreement(options: Namespace) -> Iterator[dict]:
+    """The largest difference in belief from the float64 definition, 20,000 rules x 2,000 rows."""
+    for n_attributes, n_classes in (4, 2), (16, 26), (60, 3), (10, None):
+        X, y = make_table(int(20_000 * options.scale), n_attributes, n_classes, noise=1.0)
+        rows = make_table(int(2_000 * options.scale), n_attributes, n_classes, seed=1)[0]
+        kind = tb.EBRBClassifier if n_classes else tb.EBRBRegressor
+        row = {"attributes": n_attributes, "classes": n_classes or "regression"}
+        for sigma in 0.3, 0.1, 0.05, 0.02:
+            parameters = PLAIN | {
+                "sigma": sigma,
+                "device": options.device,
+                "honest_ignorance": False,
+            }
+            fused, exact = (
+                kind(**parameters, **own).fit(X, y).predict_belief(rows).belief
+                for own in ({"backend": "fused"}, {"dtype": "float64"})
+            )
+            row[f"sigma {sigma}"] = f"{np.abs(fused - exact).max():.0e}"
+        yield row
+
+
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (predict, predict_large, desdeo, skipping, fit, memory, interfaces)
+    for benchmark in (predict, predict_large, desdeo, skipping, fit, agreement, memory, interfaces)
 }

@@ -1,9 +1,11 @@
 """Timing, and generated data."""
 
 import time
+from argparse import Namespace
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import torch
 
 
@@ -46,3 +48,8 @@ def make_table(
     outputs = hidden @ fixed.normal(size=(32, n_classes or 1)) / 32**0.5
     outputs += noise * random.normal(size=outputs.shape)
     return X, outputs.argmax(1) if n_classes else outputs[:, 0]
+
+
+def read_uci(options: Namespace, name: str) -> tuple[pd.DataFrame, pd.Series]:
+    table = pd.read_csv(options.data / "uci" / f"{name}.csv")
+    return table.iloc[:, :-1], table.iloc[:, -1]

@@ -99,7 +99,7 @@ class CloudClassifier(TrainedClassifier):
         partition: str = "inclusion",
         *,
         separation: float = 0.2,
-        min_share: float = 0.05,
+        min_share: float = 0.01,
         n_sets: int = 5,
         k_en: float = 1.2,
         k_he: float = 0.001,

@@ -46,6 +46,8 @@ def holds_compact_rules(sheet: Sheet) -> bool:
 def read_rules(sheet: Sheet, table: RuleTable, **arguments: Any) -> CompactBRB:
     for name, check in ("join", _only_and), ("support", _no_support):
         sheet.read(sheet.rules, sheet.own.get(name), check, None)
+    for row in sheet.notes("sharpness"):
+        raise sheet.error(row, sheet.own["rule"], "this row belongs to a grid's table")
     premises: list[dict[int, About | Among]] = [{} for _ in sheet.rules]
     spreads, usual_rows = read_note(sheet, "spread", _read_spread, math.inf), []
     for index, (column, terms) in enumerate(zip(sheet.attributes, table.terms, strict=True)):

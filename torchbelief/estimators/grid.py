@@ -1,6 +1,9 @@
 """Estimators with a grid of rules, or an expert's."""
 
+import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +15,10 @@ from torchbelief.estimators.fitting import Job, Start, Trained, TrainedClassifie
 from torchbelief.estimators.grid_inputs import encode_uncertain
 from torchbelief.estimators.rule_text import level_names
 from torchbelief.estimators.tabled import TabledEstimator
-from torchbelief.rules import BRB, grid_training
+from torchbelief.rules import BRB, grid_start, grid_training
 from torchbelief.rules.grid_layout import check_size
 from torchbelief.rules.rounding import shortened
+from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing
 from torchbelief.tables.phrases import Terms, write_number
@@ -66,23 +70,17 @@ class GridEstimator(TabledEstimator):
         n_restarts = inputs.as_count(self.n_restarts, "n_restarts", most=1024, auto=True)
         n_steps = inputs.as_count(self.n_steps, "n_steps", least=0)
         inputs.check_flag(self.completeness_factor, "completeness_factor")
-        module: Any = (
-            job.start.module.to(job.examples.rows.device) if job.start else self._first_rules(job)
+        device = job.examples.rows.device
+        module = grid_training.train(
+            self._starter(job),
+            job.examples,
+            job.start and torch.from_numpy(job.start.fitted["wording_"]["frozen"]).to(device),
+            sorted(set(learn)),
+            n_restarts=n_restarts,
+            n_steps=n_steps,
+            generator=job.generator,
+            verbose=self.verbose,
         )
-        frozen = (
-            job.start.fitted["wording_"]["frozen"] if job.start else np.zeros(module.n_rules, bool)
-        )
-        if learn and n_steps:
-            grid_training.train(
-                module,
-                job.examples,
-                torch.from_numpy(frozen).to(job.examples.rows.device),
-                sorted(set(learn)),
-                n_restarts=n_restarts,
-                n_steps=n_steps,
-                generator=job.generator,
-                verbose=self.verbose,
-            )
         arguments = module.arguments()
         given = module.attributes.to_lists()
         arguments["references"] = [
@@ -92,10 +90,12 @@ class GridEstimator(TabledEstimator):
         module = BRB(**arguments)
         if job.start:
             return module, {}
-        grid_training.measure_support(module, job.examples)
+        grid_start.measure_support(module, job.examples)
         return module, {"wording_": {"terms": [grid and level_names(len(grid)) for grid in given]}}
 
-    def _first_rules(self, job: Job) -> BRB:
+    def _starter(self, job: Job) -> Callable[[Examples], BRB]:
+        if start := job.start:
+            return lambda examples: copy.deepcopy(start.module).to(examples.rows.device)
         inputs.check_choice(self.connective, "connective", _CONNECTIVES)
         sizes = [None if known is None else max(1, len(known)) for known in job.columns.categories]
         size = _DISJUNCTIVE_REFERENCES
@@ -106,11 +106,11 @@ class GridEstimator(TabledEstimator):
             room = min(job.examples.n_independent, _USUAL_RULES) / n_cells
             size = max(2, min(_MOST_REFERENCES, int(room ** (1 / max(n_numeric, 1)) + 1e-9)))
         grids = job.references(self.references, size, self.spacing)
-        return grid_training.first_rules(
-            job.examples,
-            [own or grid for own, grid in zip(sizes, grids, strict=True)],
-            job.grades(getattr(self, "grades", None), _GRADES, self.spacing),
-            self.connective == "or",
+        return partial(
+            grid_start.first_rules,
+            references=[own or grid for own, grid in zip(sizes, grids, strict=True)],
+            grades=job.grades(getattr(self, "grades", None), _GRADES, self.spacing),
+            disjunctive=self.connective == "or",
             dtype=job.dtype,
             **{name: getattr(self, name) for name in self._LIVE_PARAMETERS},
         )
@@ -127,6 +127,7 @@ class GridEstimator(TabledEstimator):
             references=[terms.values or len(terms) for terms in table.terms],
             disjunctive=[join == "or" for join in joins],
             support=sheet.read(sheet.rules, sheet.own.get("support"), read_weight, math.inf),
+            sharpness=_read_sharpness(sheet),
             completeness_factor=self.completeness_factor,
             **arguments,
         )
@@ -143,7 +144,9 @@ class GridEstimator(TabledEstimator):
         own: dict[str, Any] = {"join": np.where(joins, "or", "and")} if joins.any() else {}
         if np.isfinite(support).any():
             own["support"] = rounded(np.where(np.isfinite(support), support, np.nan))
-        return table.write(conditions, own=own)
+        sharpness = write_number(arguments["sharpness"], 6)
+        notes = [("sharpness", [sharpness] + [""] * (len(conditions) - 1))] * (sharpness != "1")
+        return table.write(conditions, notes, own)
 
     def _references(self) -> list[list[float] | None]:
         return self.module_.reference_lists()
@@ -176,6 +179,18 @@ def _in_words(terms: Terms) -> list[str]:
     ]
 
 
+def _read_sharpness(sheet: Sheet) -> float:
+    """One number, in any attribute's column."""
+    found = []
+    for column in sheet.attributes:
+        for row, text in sheet.filled("sharpness", column):
+            with sheet.at(row, column):
+                found.append(read_weight(text))
+                if len(found) > 1 or not found[0]:
+                    raise ValueError("the sharpness is one number above 0, for all attributes")
+    return found[0] if found else 1.0
+
+
 def _read_join(text: str) -> str:
     if text.lower() not in _CONNECTIVES:
         raise ValueError(f"{text!r} is neither 'and' nor 'or'")
@@ -203,9 +218,9 @@ class BRBClassifier(GridEstimator, TrainedClassifier):
     frozen : list, optional
         The names of the table's rules that `fit` leaves as they are.
     learn : "all" or list
-        Some of "beliefs", "rule_weights", "attribute_weights" and "references".
+        Some of "beliefs", "rule_weights", "attribute_weights", "references" and "sharpness".
     n_restarts : int or "auto"
-        Copies that train together from scattered starts. "auto" is up to 8, for a small grid.
+        Copies that train together from scattered starts. "auto" is up to 16, for a small grid.
     n_steps : int
         Of gradient descent.
     completeness_factor : bool

@@ -69,11 +69,11 @@ class _Scratch(NamedTuple):
     slot: Any  # (T, WIDTH)
     has_gap: Any  # (T,)
     values: Any  # (2, WIDTH) float64
+    lanes: Any  # (WIDTH,)
     activation: Any  # (R, WIDTH)
     slope: Any  # (R, WIDTH)
     excess: Any  # (N + 1, WIDTH): E
     pull: Any  # (N + 1, WIDTH)
-    lanes: Any  # (WIDTH,)
 
 
 class Plan:
@@ -126,9 +126,8 @@ class Plan:
             np.empty((n_attributes, WIDTH), np.uint32),
             np.empty(n_attributes, np.bool_),
             np.empty((2, WIDTH)),
-            *np.empty((2, n_rules, WIDTH), np.float32),
-            *np.empty((2, n_columns, WIDTH), np.float32),
             np.empty(WIDTH, np.float32),
+            *(np.empty((n, WIDTH), np.float32) for n in (n_rules, n_rules, n_columns, n_columns)),
         )
 
 

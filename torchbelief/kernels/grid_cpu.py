@@ -17,7 +17,7 @@ class Grid(NamedTuple):
 
     references: Any  # (numeric, J)
     sizes: Any  # (T,)
-    attribute_weights: Any  # (T,)
+    powers: Any  # (T,): on each attribute's match
     rule_of_cell: Any  # -1 where a cell has no rule
     weights: Any  # (R,)
     plausibility: Any  # (R, N + 1): each belief plus the rule's ignorance, and last that ignorance
@@ -41,7 +41,7 @@ def infer(grid: Grid, rows: np.ndarray) -> np.ndarray:
 @helper
 def _span(grid: Grid, attribute: int, value: float) -> tuple[int, int, float, float]:
     """The first reference that fires, how many do, and the match of the first and of the rest."""
-    size, weight = grid.sizes[attribute], grid.attribute_weights[attribute]
+    size, weight = grid.sizes[attribute], grid.powers[attribute]
     if weight == 0 or math.isnan(value) or size == 1:
         return 0, size, 1.0, 1.0
     if attribute >= len(grid.references):
@@ -53,7 +53,7 @@ def _span(grid: Grid, attribute: int, value: float) -> tuple[int, int, float, fl
     if not 0 < fraction < 1:
         return step + (fraction >= 1), 1, 1.0, 1.0
     odds = fraction / (1 - fraction)
-    upper = odds if weight == 1 else math.exp(weight * math.log(odds))
+    upper = odds if weight == 1 else math.exp(min(weight * math.log(odds), 600))
     return step, 2, 1 / (1 + upper), upper / (1 + upper)
 
 

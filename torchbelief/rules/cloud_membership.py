@@ -22,6 +22,8 @@ class Memberships(ExactBuffers):
     """S sets over T attributes, listed attribute by attribute. A category's width is zero."""
 
     shape: str
+    k_he: float
+    seed: int | None
     centres: Tensor  # (S,)
     widths: Tensor  # (S,)
     sizes: Tensor  # (T,)

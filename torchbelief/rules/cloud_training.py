@@ -17,7 +17,8 @@ from torchbelief.rules.training import Examples, batches, descend
 MAX_CELLS = 2**28
 _CELLS_PER_STEP = 2**18
 _LEAST_BATCH = 32
-H = dict(lr=0.3, la=0.1, pr=0.01, pa=0.3)
+# Rates, and priors in units of one row's loss: on rule weights, then on attribute weights.
+_RATES, _PRIORS = (0.3, 0.1), (0.02, 0.3)
 _MEMBERS, _CROSSOVER, _JUDGED_ROWS = 30, 0.7, 2048
 
 
@@ -78,11 +79,11 @@ def learn_by_gradient(
     def objective() -> Tensor:
         rows, goals, weights = lesson.take(next(stream))
         support = rules.support(rows, module.rule_weights, module.attribute_weights)
-        prior = H["pr"] * logits.square().sum() + H["pa"] * logs.square().sum()
+        prior = _PRIORS[0] * logits.square().sum() + _PRIORS[1] * logs.square().sum()
         misfit = torch.nn.functional.cross_entropy(support, goals, reduction="none") @ weights
         return misfit + prior / n_rows
 
-    descend(objective, {logits: H["lr"], logs: H["la"]}, n_steps, verbose=verbose)
+    descend(objective, {logits: _RATES[0], logs: _RATES[1]}, n_steps, verbose=verbose)
 
 
 def learn_by_search(

@@ -10,7 +10,12 @@ from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.compact import CompactBRB
 from torchbelief.rules.loss import Lesson, Loss
 
-H = dict(first=0.1, last=0.55, rounds=10, settle=0.65, rows=384, tol=1, least=5e-4)
+# Shares of training: the rounds of pruning lie between the first two, and sides open at the last.
+_FIRST, _LAST, _SETTLED = 0.1, 0.55, 0.65
+_ROUNDS, _ROUNDS_THAT_DROP_RULES = 10, (4, 7, 10)
+_ROWS_TO_JUDGE_CONDITIONS = 384
+# A rule must gain one row's log likelihood, and in a large table this much for each row.
+_LEAST_GAIN = 5e-4
 _LOG_2 = math.log(2)
 # Where a condition must exclude something, it does so by this margin, which outlasts rounding.
 _MARGIN = 1.03
@@ -38,18 +43,17 @@ class Pruner:
     ) -> None:
         self._module, self._conditions, self._learned_gaps = module, module.conditions, learned_gaps
         self._lesson, self._loss, self._generator = lesson, loss, generator
-        self._least_gain = max(H["tol"] / n_independent, H["least"])
+        self._least_gain = max(1 / n_independent, _LEAST_GAIN)
         n_attributes = len(module.conditions.attributes)
         ratio = n_attributes / min(n_conditions, n_attributes)
-        n = H["rounds"]
         # When each round comes, the conditions a rule that it leaves, and whether it drops rules.
         self._rounds = deque(
             (
-                H["last"] - (H["last"] - H["first"]) * left / n,
-                n_conditions * ratio ** (left / n),
-                left % 3 == 0 and left < 8,
+                _FIRST + (_LAST - _FIRST) * round_ / _ROUNDS,
+                n_conditions * ratio ** (1 - round_ / _ROUNDS),
+                round_ in _ROUNDS_THAT_DROP_RULES,
             )
-            for left in reversed(range(n))
+            for round_ in range(1, _ROUNDS + 1)
         )
         self._closed: Tensor | None = None  # (2, R, numeric): the sides that have an edge
 
@@ -63,7 +67,7 @@ class Pruner:
                 self._drop_rules()
             self._drop_conditions(per_rule)
             changed = True
-        if self._closed is None and done >= H["settle"]:
+        if self._closed is None and done >= _SETTLED:
             self._closed = self._conditions.slopes.abs() * self._room() > 1
             self._drop_idle_conditions(self._closed)
             changed = True
@@ -108,7 +112,7 @@ class Pruner:
     def _saliency(self) -> tuple[Tensor, Tensor]:
         """How far answers would move if each cost gave way to its mean; and that mean. (R, T)."""
         module = self._module
-        rows = self._lesson.sample(H["rows"], self._generator).rows
+        rows = self._lesson.sample(_ROWS_TO_JUDGE_CONDITIONS, self._generator).rows
         costs = self._conditions.costs(self._conditions.attributes.arrange(rows))
         weights = module.activations(costs).clamp(min=1e-9)
         mean = (weights[..., None] * costs).sum(0) / weights.sum(0)[:, None]

@@ -17,7 +17,8 @@ from torchbelief.rules.distillation import distilled
 from torchbelief.rules.loss import Lesson, Loss
 from torchbelief.rules.training import Examples, batches, descend
 
-H = dict(l1=0.06, rl1=0.2, al=2, steps=600, anchor=1.0, gap=0.3)
+# The lasso's strength in units of one row's loss, for classes and for values.
+_LASSO = 0.07, 0.2
 _RATES = {
     "conditions.centres": 0.03,
     "conditions.slopes": 0.25,
@@ -60,7 +61,7 @@ def learn_rules(
         lesson = loss.lesson(examples)
     gaps = module.conditions.attributes.arrange(gaps)
     pruner = Pruner(module, lesson, loss, gaps, n_conditions, n_rows, generator)
-    sparsity = _sparsity(module, (H["l1"] if module.utilities is None else H["rl1"]) / n_rows)
+    sparsity = _sparsity(module, _LASSO[module.utilities is not None] / n_rows)
     _train(module, lesson, loss, sparsity, pruner, 1.0, n_rows, n_steps, generator, verbose)
     return finish(module, examples, gaps, generator)
 
@@ -95,7 +96,7 @@ def refine_rules(
             ((now - start).nan_to_num() / (_REFINING_REACH * rate)).square().sum()
             for now, start, rate in starts
         ]
-        return torch.stack(moves).sum() * (H["anchor"] / (2 * n_rows))
+        return torch.stack(moves).sum() / (2 * n_rows)
 
     def hold(done: float) -> bool:
         conditions.slopes.abs_().clamp_(min=0.01).masked_fill_(is_open, 0)
@@ -122,7 +123,7 @@ def _sparsity(module: CompactBRB, strength: float) -> Callable[[], Tensor]:
 
     def penalty() -> Tensor:
         sizes = torch.nn.functional.pad(conditions.slopes.square().sum(0), (0, n_categorical))
-        sizes = sizes.index_add(1, owner, (conditions.slot_roots - neutral).square(), alpha=H["al"])
+        sizes = sizes.index_add(1, owner, (conditions.slot_roots - neutral).square(), alpha=2)
         return strength * (sizes + 1e-2).sqrt().sum()
 
     return penalty
@@ -143,7 +144,7 @@ def _train(
     """`after_step` returns whether it has dropped conditions."""
     if n_steps is None:
         growth = math.sqrt(max(1, len(lesson.rows) / _ROWS_FOR_MORE_STEPS))
-        n_steps = min(_MOST_STEPS, int(H["steps"] * growth))
+        n_steps = min(_MOST_STEPS, int(_STEPS * growth))
     size = _SMALL_BATCH if n_rows < _SMALL_TABLE else _LARGE_BATCH
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
     fused, incomplete = Fused(module), module.can_fire_nothing

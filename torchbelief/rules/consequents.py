@@ -25,7 +25,7 @@ class Consequents(ExactBuffers):
 
     def __init__(self, beliefs: Any, rule_weights: Any, utilities: Any, dtype: torch.dtype) -> None:
         super().__init__()
-        beliefs = as_data(beliefs)
+        beliefs = as_data(beliefs).contiguous()
         if beliefs.ndim != 2 or 0 in beliefs.shape:
             raise ValueError(f"beliefs must have shape (R, N); found {tuple(beliefs.shape)}")
         totals = check_beliefs(beliefs)

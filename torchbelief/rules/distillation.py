@@ -16,7 +16,10 @@ from torchbelief.rules.ebrb_tuning import learn_matching
 from torchbelief.rules.loss import Lesson, Loss
 from torchbelief.rules.training import Examples, copies_are_evidence, draw_rows
 
-H = dict(cap=8192, swap=0.15, lam=0.3, own=2000, rown=0.6)
+_BLENDS, _SWAPPED_CELLS, _LONGEST_BLEND = 8192, 0.2, 0.3
+# A classifier's own rows count as much as the blends when there are this many.
+_TRUSTED_ROWS = 2000
+_OWN_SHARE_IN_REGRESSION = 0.6
 _TEACHER_GRADES = 11
 
 
@@ -40,7 +43,7 @@ def distilled(
     if loss.utilities is None:
         goals = _teacher(*given, n_classes=n_classes)(queries).belief
         truth = torch.nn.functional.one_hot(own.goals, n_classes).float()
-        share = 1 / (1 + (H["own"] / examples.n_independent) ** 2)
+        share = 1 / (1 + (_TRUSTED_ROWS / examples.n_independent) ** 2)
     else:
         grades = place_references(
             examples.targets.numpy(), examples.counts.numpy(), _TEACHER_GRADES, "adaptive"
@@ -49,7 +52,7 @@ def distilled(
             return own
         teacher = _teacher(*given, utilities=grades)
         goals, truth = teacher(queries).belief @ loss.scaled(torch.from_numpy(grades)), own.goals
-        share = H["rown"]
+        share = _OWN_SHARE_IN_REGRESSION
     # Rows are repeated rather than weighted, so that every batch has its share of them.
     drawn = draw_rows(examples.weights, int(len(blends) * min(share / (1 - share), 8)), generator)
     rows, goals = torch.cat([blends, examples.rows[drawn]]), torch.cat([goals, truth[drawn]])
@@ -58,10 +61,10 @@ def distilled(
 
 def _blends(examples: Examples, numeric: Tensor, generator: torch.Generator) -> Tensor:
     """Each is a row that takes some cells from another, and moves its numbers towards it."""
-    size = H["cap"]
+    size = _BLENDS
     own, other = (examples.rows[draw_rows(examples.weights, size, generator)] for _ in range(2))
-    swapped = torch.rand(own.shape, generator=generator, device="cpu") < H["swap"]
-    way = torch.rand(size, 1, generator=generator, device="cpu") * H["lam"]
+    swapped = torch.rand(own.shape, generator=generator, device="cpu") < _SWAPPED_CELLS
+    way = torch.rand(size, 1, generator=generator, device="cpu") * _LONGEST_BLEND
     rows = other.where(swapped, own)
     return rows + way * numeric * (other - rows).nan_to_num()
 

@@ -1,5 +1,6 @@
 """The classic belief rule base, whose rules name reference values."""
 
+import math
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -29,7 +30,7 @@ class BRB(RuleBase):
     The inputs are rows (..., T), or a list of T inputs. Each of those is a tensor of values (...),
     or a `Belief` over that attribute's references or categories: an uncertain reading, or the
     answer of another rule base. It is differentiable in the inputs, the beliefs, the rule and
-    attribute weights, and the inner reference values.
+    attribute weights, the sharpness and the inner reference values.
 
     Parameters
     ----------
@@ -42,6 +43,8 @@ class BRB(RuleBase):
     disjunctive : bool, or one per rule
         Join the conditions by a weighted mean, not a weighted product.
     rule_weights, attribute_weights : Tensors of shape (R,) and (T,), optional
+    sharpness : float
+        A power on every match. Below 1, answers change more gently between references.
     utilities : sequence of N numbers, optional
         The grades of a regression, increasing.
     support : Tensor of shape (R,), optional
@@ -71,6 +74,7 @@ class BRB(RuleBase):
         disjunctive: Any = False,
         rule_weights: Any = None,
         attribute_weights: Any = None,
+        sharpness: float = 1.0,
         utilities: Any = None,
         support: Any = None,
         completeness_factor: bool = False,
@@ -106,6 +110,9 @@ class BRB(RuleBase):
 
         weights = relative_weights(attribute_weights, ones.new_ones(len(grids)))
         self.log_attribute_weights = nn.Parameter(weights.detach().log().to(dtype))
+        if not 0 < sharpness < math.inf:
+            raise ValueError(f"sharpness must be a positive number; found {sharpness!r}")
+        self.log_sharpness = nn.Parameter(ones.new_full((1,), math.log(sharpness), dtype=dtype))
         # Logarithms of factors on the steps between references, whose ends stay where they are.
         self.stretch = nn.Parameter(torch.zeros_like(attributes.references[:, 1:], dtype=dtype))
 
@@ -167,6 +174,10 @@ class BRB(RuleBase):
         """Divided by the largest, in the user's order."""
         logs = self.log_attribute_weights.double()
         return (logs - logs.amax(-1, keepdim=True)).exp()
+
+    @property
+    def sharpness(self) -> Tensor:
+        return self.log_sharpness.double().exp()
 
     @property
     def references(self) -> Tensor:
@@ -245,6 +256,7 @@ class BRB(RuleBase):
             "antecedents": self.antecedents[:, self.attributes.order.argsort()],
             "references": [grid or size for grid, size in pairs],
             "attribute_weights": self.attribute_weights.detach(),
+            "sharpness": self.sharpness.item(),
             **{
                 name: getattr(self, name)
                 for name in (
@@ -283,7 +295,7 @@ class BRB(RuleBase):
         parts = (
             self.references,
             self.antecedents.new_tensor(self.sizes),
-            self.attributes.arrange(self.attribute_weights),
+            self.attributes.arrange(self.attribute_weights) * self.sharpness,
             self.rule_of_cell,
             self.consequents.weights,
             self.consequents.plausibilities,

@@ -34,6 +34,7 @@ class Definition:
         self._references = module.references.reshape(n_models, *module.attributes.references.shape)
         weights = module.attributes.arrange(module.attribute_weights)
         self._attribute_weights = weights.reshape(n_models, 1, -1).to(self._dtype)
+        self._sharpness = module.sharpness.reshape(n_models, 1, 1).to(self._dtype)
         self._sizes = module.antecedents.new_tensor(module.sizes)
         self._exists = (
             torch.arange(max(2, *module.sizes), device=weights.device) < self._sizes[:, None]
@@ -125,7 +126,7 @@ class Definition:
 
     def _log_powers(self, degrees: Tensor) -> Tensor:
         """log(degree ** attribute weight), with 0 ** 0 = 1."""
-        weights, zero = self._attribute_weights[..., None], degrees <= 0
+        weights, zero = (self._attribute_weights * self._sharpness)[..., None], degrees <= 0
         # Masking before the logarithm keeps its infinite slope out of the gradient.
         logs = degrees.masked_fill(zero, 1).log() * weights
         return logs.masked_fill((zero & (weights > 0)) | ~self._exists, -torch.inf)
@@ -161,7 +162,9 @@ class Definition:
         weights = self._attribute_weights
         total = weights @ (module.antecedents.T >= 0).to(self._dtype)
         mean = per_rule(degrees * weights[..., None]) / total.masked_fill(total == 0, 1)
-        log_mean = mean.masked_fill(mean <= 0, 1).log().masked_fill(mean <= 0, -torch.inf)
+        log_mean = (mean.masked_fill(mean <= 0, 1).log() * self._sharpness).masked_fill(
+            mean <= 0, -torch.inf
+        )
         return log_mean.where(module.disjunctive & (total > 0), product)
 
 

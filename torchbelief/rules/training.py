@@ -125,8 +125,10 @@ def descend(
             for p, gradient, (mean, square, count) in zip(
                 parameters, gradients, states, strict=True
             ):
+                if gradient.stride() != p.stride():  # the fused step pairs numbers by address
+                    gradient = torch.empty_like(p).copy_(gradient)
                 adam(
-                    [p], [gradient.contiguous()], mean, square, [], count,
+                    [p], [gradient], mean, square, [], count,
                     fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
                     lr=rates[p] * pace, beta1=0.9, beta2=0.99, eps=1e-8,
                 )  # fmt: skip

@@ -90,7 +90,7 @@ class Columns:
         """
         kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
         if self.all_numeric and all(isinstance(k, np.dtype) and k.kind in "iufb" for k in kinds):
-            encoded = np.require(table, np.float64, "CWE")
+            encoded = np.require(table, np.float64, ["C", "W", "E"])
         else:
             encoded = np.empty(table.shape)
             for index, column in enumerate(_columns(table)):

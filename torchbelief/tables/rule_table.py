@@ -75,7 +75,7 @@ class RuleTable:
         """The rules, then the notes. `conditions` has a list of cells for each attribute."""
         ifs = [f"if {write_name(name)}" for name in self.columns.names]
         thens = [f"then {name}" for name in self._grade_names()]
-        rules = {"rule": self.names, **dict(zip(ifs, conditions, strict=True))}
+        rules: dict[str, Any] = {"rule": self.names, **dict(zip(ifs, conditions, strict=True))}
         rules |= dict(zip(thens, map(rounded, _within_one(self.beliefs).T), strict=True))
         rules |= {"weight": rounded(self.weights), **own}
         if self.frozen.any():
@@ -190,7 +190,8 @@ def _read_beliefs(sheet: Sheet) -> np.ndarray:
 def _read_utilities(sheet: Sheet) -> list[float]:
     values: list[float] = []
     for column, name in sheet.grades.items():
-        (row, text), *more = list(sheet.filled("references", column)) or [(None, read_name(name))]
+        cells: list[tuple[Any, str]] = list(sheet.filled("references", column))
+        (row, text), *more = cells or [(None, read_name(name))]
         if more:
             raise sheet.error(more[0][0], column, "the grade already has a value")
         try:
