@@ -46,7 +46,7 @@ def test_regression_on_parquet_with_options(run, plots):
     plots[0].assign(twice=2 * plots[0].depth).to_parquet("plots.parquet")
     run(
         "fit plots.parquet --target TWICE --drop zone --output m "
-        "--set grades=7 --set matching=gaussian"
+        "--model ebrb --set grades=7 --set matching=gaussian"
     )
     assert "task: regression" in run.notes
     model = tb.load("m")
@@ -68,6 +68,39 @@ def test_rules_and_explain(run):
     assert "trees = missing" in explanation
     behind = model.explain(pd.read_csv("plots.csv")[10:11], top=2)
     assert re.findall(r"rule \d+: (.*)", explanation) == behind.text.tolist()
+
+
+@pytest.mark.parametrize("family", ["compact", "ebrb", "brb", "cloud"])
+def test_every_family(run, family):
+    assert isinstance(tb.load("model"), tb.CompactBRBClassifier)
+    run(f"fit plots.csv --target state --model {family} --output m")
+    assert "prediction: " in run("explain m plots.csv")
+    if family in ("ebrb", "cloud"):
+        assert "only compact and brb" in run("rules m --table", fails=True)
+        return
+    run("rules m --table --output rules.csv")
+    saved, written = (
+        pd.read_csv(io.StringIO(run(f"predict {m} plots.csv"))) for m in ("m", "rules.csv")
+    )
+    pd.testing.assert_frame_equal(saved, written, atol=1e-4)
+
+
+def test_an_experts_rules_predict_and_are_refined(run, tmp_path):
+    (tmp_path / "rules.csv").write_text(
+        "rule,if depth,then dry,then wet,frozen\n"
+        "references,shallow = 2; deep = 4,,,\nA,shallow,1,0,yes\nB,deep,0,1,\n"
+    )
+    (tmp_path / "new.csv").write_text("depth\n7\nShallow\ndeep = 0.6\n")
+    answers = pd.read_csv(io.StringIO(run("predict rules.csv new.csv")))
+    assert answers.prediction.tolist() == ["wet", "dry", "wet"]
+    assert answers.ignorance[2] == pytest.approx(0.4)
+    run("fit plots.csv --target state --rules rules.csv --output m")
+    first, second = run("rules m").splitlines()
+    assert first == "0: IF depth is shallow (2) THEN dry 1.00"
+    assert re.search(r"THEN wet 0\.[5-7]", second)
+    assert "\nbrb " in run(
+        "evaluate plots.csv --target state --rules rules.csv --folds 2 --set n_steps=5"
+    )
 
 
 def test_identifiers_are_not_learned_from(run):
@@ -101,7 +134,9 @@ def test_evaluate_by_group_and_time_does_not_flatter(run):
     table.to_csv("sensors.csv", index=False)
 
     def accuracy(options):
-        output = run(f"evaluate sensors.csv --target fault --folds 3 --set sigma=0.1 {options}")
+        output = run(
+            f"evaluate sensors.csv --target fault --model ebrb --folds 3 --set sigma=0.1 {options}"
+        )
         assert "random forest" in output
         return float(re.search(r"^ebrb +(\S+)", output, re.MULTILINE)[1])
 
@@ -121,10 +156,12 @@ def test_evaluate_by_group_and_time_does_not_flatter(run):
             "'state' should hold numbers",
         ),
         ("fit plots.csv --target state --set width=2 --output model", "found 'width=2'"),
-        ("fit plots.csv --target state --set sigma=[1] --output model", "sigma must be"),
+        ("fit plots.csv --target state --set max_rules=[1] --output model", "max_rules must be"),
         ("fit plots.csv --target state --output plots.csv", "would overwrite the input"),
         ("fit plots.csv --target state --output absent/model", "no folder absent"),
-        ("predict plots.csv plots.csv", "not a torchbelief model"),
+        ("fit plots.csv --target depth --model cloud --output model", "only for classification"),
+        ("fit plots.csv --target state --model ebrb --rules model --output m", "--rules is for"),
+        ("predict plots.csv plots.csv", "a rule table's columns are"),
         ("predict model model", "model"),
         ("explain model plots.csv --row 240", "no row 240"),
         ("evaluate plots.csv --target state --time soil --folds 2", "year first"),

@@ -31,7 +31,11 @@ def random_rules(seed, n_rules=7, n_grades=3):
         return About(centre, centre - below, centre + random.choice([above, math.inf]), 0.3)
 
     premises = [
-        {i: condition(grid) for i, grid in enumerate(REFERENCES) if rule == 0 or random.random() < 0.6}
+        {
+            i: condition(grid)
+            for i, grid in enumerate(REFERENCES)
+            if rule == 0 or random.random() < 0.6
+        }
         for rule in range(n_rules)
     ]
     beliefs = random.dirichlet(np.ones(n_grades), n_rules) * random.choice([1, 0.7], (n_rules, 1))
@@ -63,7 +67,9 @@ def match(condition, value, grid):
 @given(st.integers(0, 10**6))
 def test_the_definition_is_recursive_er(tensor, seed):
     (premises, beliefs, weights), rows = random_rules(seed), random_rows(seed, 4)
-    module = CompactBRB(premises, tensor(beliefs), REFERENCES, rule_weights=weights, dtype=torch.float64)
+    module = CompactBRB(
+        premises, tensor(beliefs), REFERENCES, rule_weights=weights, dtype=torch.float64
+    )
     joint = module.infer(tensor(rows), rated=False)[0]
     for row, belief, ignorance in zip(rows, joint.belief, joint.ignorance, strict=True):
         activation = weights * [
@@ -105,7 +111,9 @@ def test_gradients_reach_the_input(tensor):
         answer(numbers)
 
 
-@pytest.mark.parametrize("premise", [{0: About(1, 2, 3)}, {1: About(1, 0, 2)}, {1: Among([2])}, {9: Among([1])}])
+@pytest.mark.parametrize(
+    "premise", [{0: About(1, 2, 3)}, {1: About(1, 0, 2)}, {1: Among([2])}, {9: Among([1])}]
+)
 def test_a_bad_condition_is_named(premise):
     with pytest.raises(ValueError, match="rule 0"):
         CompactBRB([premise], [[1, 0]], REFERENCES)
@@ -127,7 +135,9 @@ def test_few_short_rules_predict_well(wine):
     assert rules.coverage.sum() == pytest.approx(1, abs=1e-4)
     number = r"-?[\d.]+"
     condition = rf"\S+ is (about {number} \({number} to {number}\)|(above|below) {number})"
-    assert rules.text.str.fullmatch(rf"IF (anything|{condition}( AND {condition})*) THEN \d \d\.\d\d.*").all()
+    assert rules.text.str.fullmatch(
+        rf"IF (anything|{condition}( AND {condition})*) THEN \d \d\.\d\d.*"
+    ).all()
     assert_close(model.explain(rows, top=None).groupby("row").share.sum(), 1, 1e-5)
 
 
@@ -154,8 +164,12 @@ def test_ignorance_is_honest(wine, device):
 
 def test_a_rare_class_gets_its_own_rules(device):
     X, y = make_classification(9000, 8, n_informative=5, weights=[0.98], flip_y=0, random_state=1)
-    model = tb.CompactBRBClassifier(class_weight="balanced", device=str(device)).fit(X[:3000], y[:3000])
-    forest = RandomForestClassifier(30, class_weight="balanced", random_state=0).fit(X[:3000], y[:3000])
+    model = tb.CompactBRBClassifier(class_weight="balanced", device=str(device)).fit(
+        X[:3000], y[:3000]
+    )
+    forest = RandomForestClassifier(30, class_weight="balanced", random_state=0).fit(
+        X[:3000], y[:3000]
+    )
     ours, theirs = (balanced_accuracy_score(y[3000:], m.predict(X[3000:])) for m in (model, forest))
     assert (model.rules_.conclusion == 1).any()
     assert ours > max(theirs, 0.8)
@@ -163,7 +177,7 @@ def test_a_rare_class_gets_its_own_rules(device):
 
 def test_regression_withstands_a_wild_target(device):
     X, y = make_friedman1(1500, noise=0.5, random_state=0)
-    for first in y[0], 1e4:
+    for first in y[0], 1e4, -1e12:
         model = tb.CompactBRBRegressor(device=str(device)).fit(X[:500], [first, *y[1:500]])
         assert model.score(X[500:], y[500:]) > 0.9
 
@@ -171,7 +185,9 @@ def test_regression_withstands_a_wild_target(device):
 def test_a_gap_can_be_evidence(device):
     random = np.random.default_rng(0)
     fault = random.random(400) < 0.3
-    X = pd.DataFrame({"reading": np.where(fault, np.nan, random.random(400)), "noise": random.random(400)})
+    X = pd.DataFrame(
+        {"reading": np.where(fault, np.nan, random.random(400)), "noise": random.random(400)}
+    )
     model = tb.CompactBRBClassifier(device=str(device)).fit(X[:300], fault[:300])
     assert model.score(X[300:], fault[300:]) > 0.97
     assert model.rules_.text.str.contains("missing|known").any()
@@ -181,3 +197,10 @@ def test_identifiers_are_not_memorised(plots, device):
     X, y = plots
     model = tb.CompactBRBClassifier(device=str(device)).fit(X.assign(name=X.index.astype(str)), y)
     assert not model.rules_.text.str.contains("name").any()
+
+
+@pytest.mark.parametrize("copies", [1, 10, 1000])
+def test_a_tiny_table_is_learned_exactly(device, copies):
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    model = tb.CompactBRBClassifier(device=str(device)).fit(X, y, [copies] * 4)
+    assert model.predict(X).tolist() == y

@@ -1,13 +1,14 @@
 """What every estimator does with the tables that users bring."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from reference import assert_close
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -18,8 +19,49 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import torchbelief as tb
 from torchbelief.estimators import base
 
+# Short training keeps these quick.
+FAMILIES = {
+    "EBRB": {},
+    "CompactBRB": {"n_steps": 60, "distill": False},
+    "BRB": {"n_steps": 12, "n_restarts": 1},
+    "Cloud": {"n_steps": 40},
+}
+QUICK = [
+    getattr(tb, name + task)(**parameters)
+    for name, parameters in FAMILIES.items()
+    for task in ("Classifier", "Regressor")
+    if hasattr(tb, name + task)
+]
 
-@parametrize_with_checks([tb.EBRBClassifier(dtype="float64"), tb.EBRBRegressor(dtype="float64")])
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def any_classifier(family, device):
+    return partial(getattr(tb, f"{family}Classifier"), device=str(device), **FAMILIES[family])
+
+
+@pytest.fixture(params=QUICK, ids=lambda model: type(model).__name__)
+def any_model(request, device, plots):
+    """An estimator, with a table and a target for it."""
+    X, y = plots
+    model = clone(request.param).set_params(device=str(device))
+    return model, X, y if is_classifier(model) else X.depth**2
+
+
+def _too_wide_for_a_grid(estimator):
+    if not isinstance(estimator, tb.BRBClassifier | tb.BRBRegressor):
+        return {}
+    return {"check_sample_weight_equivalence_on_dense_data": "a grid over 30 columns is refused"}
+
+
+@parametrize_with_checks(
+    [clone(model).set_params(dtype="float64") for model in QUICK],
+    expected_failed_checks=_too_wide_for_a_grid,
+)
 def test_scikit_learn_checks(estimator, check, device):
     check(clone(estimator).set_params(device=str(device)))
 
@@ -32,10 +74,10 @@ def test_pipeline_search_and_pickle(classifier):
     assert_close(pickle.loads(pickle.dumps(search)).predict_proba(X), search.predict_proba(X), 0)
 
 
-def test_a_mixed_table_as_it_is(classifier, plots):
+def test_a_mixed_table_as_it_is(any_classifier, plots):
     X, y = plots
     before = X.copy()
-    model = classifier().fit(X[:180], y[:180])
+    model = any_classifier().fit(X[:180], y[:180])
     assert model.score(X[180:], y[180:]) > 0.9
     assert list(model.feature_names_in_) == list(X.columns)
     result = model.predict_belief(X)
@@ -44,9 +86,9 @@ def test_a_mixed_table_as_it_is(classifier, plots):
     pd.testing.assert_frame_equal(X, before)
 
 
-def test_columns_are_found_by_name(classifier, plots):
+def test_columns_are_found_by_name(any_classifier, plots):
     X, y = plots
-    model = classifier().fit(X, y)
+    model = any_classifier().fit(X, y)
     other = X.iloc[:, ::-1].assign(state=y, soil=X.soil.str.upper(), zone=X.zone.astype(float))
     assert_close(model.predict_proba(other), model.predict_proba(X), 0)
     assert_close(model.predict_proba(X.to_numpy()), model.predict_proba(X), 0)
@@ -89,11 +131,11 @@ def test_no_tensor_is_made_on_the_default_device(classifier, regressor, plots, p
             assert len(model.explain(X[:1], top=1)) == 1
 
 
-def test_fits_with_gradients_off(classifier, plots):
-    expected = classifier().fit(*plots).predict_proba(plots[0])
+def test_fits_with_gradients_off(any_classifier, plots):
+    expected = any_classifier().fit(*plots).predict_proba(plots[0])
     for context in torch.no_grad, torch.inference_mode:
         with context():
-            assert_close(classifier().fit(*plots).predict_proba(plots[0]), expected, 0)
+            assert_close(any_classifier().fit(*plots).predict_proba(plots[0]), expected, 0)
 
 
 @pytest.mark.parametrize(
@@ -108,10 +150,10 @@ def test_fits_with_gradients_off(classifier, plots):
         [(1, 2), (0, 5)],
     ],
 )
-def test_labels_of_any_type(classifier, labels):
+def test_labels_of_any_type(any_classifier, labels):
     X, y = np.arange(8.0)[:, None], pd.Series([labels[0]] * 4 + [labels[1]] * 4)
     for target in y, y.astype("category"):
-        model = classifier().fit(X, target)
+        model = any_classifier().fit(X, target)
         assert list(model.predict([[0], [7]])) == labels
         assert model.score(X, target) == 1
 
@@ -134,9 +176,9 @@ def test_degenerate_tables(classifier, regressor):
     assert classifier().fit(X, list("aabb")).predict_proba(X[:0]).shape == (0, 2)
 
 
-def test_batches_are_joined_in_order(classifier, plots, monkeypatch):
+def test_batches_are_joined_in_order(any_classifier, plots, monkeypatch):
     X, y = plots
-    model = classifier().fit(X, y)
+    model = any_classifier().fit(X, y)
     table, explanation = model.predict_table(X), model.explain(X, top=1)
     monkeypatch.setattr(base, "_CELLS_PER_BATCH", {"cpu": 200, "cuda": 200})
     pd.testing.assert_frame_equal(model.predict_table(X), table)
@@ -162,24 +204,22 @@ def test_batches_are_joined_in_order(classifier, plots, monkeypatch):
         (lambda X, y: (X, y, -np.ones(240)), "not negative"),
     ],
 )
-def test_a_bad_table_is_named_and_the_model_is_kept(classifier, plots, spoil, message):
-    model = classifier().fit(*plots)
+def test_a_bad_table_is_named_and_the_model_is_kept(any_classifier, plots, spoil, message):
+    model = any_classifier().fit(*plots)
     expected = model.predict_proba(plots[0])
     with pytest.raises(ValueError, match=message):
         model.fit(*spoil(*plots))
     assert_close(model.predict_proba(plots[0]), expected, 0)
 
 
-def test_bad_queries(classifier, plots, tensor):
+def test_bad_queries(any_classifier, plots, tensor):
     X, y = plots
     with pytest.raises(NotFittedError):
-        classifier().explain(X)
-    with pytest.raises(
-        ValueError, match="column 'depth' should hold numbers, but row 0 holds 'deep'"
-    ):
-        classifier().fit(X, y).predict(X.assign(depth="deep"))
+        any_classifier().explain(X)
+    with pytest.raises(ValueError, match=r"column 'depth'.* row 0.*'deep'"):
+        any_classifier().fit(X, y).predict(X.assign(depth="deep"))
     with pytest.raises(ValueError, match="column 'depth' holds an infinite"):
-        classifier().fit(X[["depth"]], y).predict(tensor([[1], [np.inf]]))
+        any_classifier().fit(X[["depth"]], y).predict(tensor([[1], [np.inf]]))
 
 
 @pytest.mark.parametrize(
@@ -214,3 +254,67 @@ def test_bad_queries(classifier, plots, tensor):
 def test_a_bad_parameter_is_named(classifier, plots, parameters):
     with pytest.raises(ValueError, match=next(iter(parameters))):
         classifier(**parameters).fit(*plots)
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters"),
+    [
+        (tb.CompactBRBClassifier, [{"max_rules": 0}, {"max_conditions": "few"}, {"distill": "no"}]),
+        (
+            tb.CompactBRBClassifier,
+            [{"n_steps": 0}, {"frozen": [0]}, {"rules": 3}, {"backend": "c"}],
+        ),
+        (tb.BRBClassifier, [{"connective": "xor"}, {"learn": ["all", 1]}, {"n_restarts": 0}]),
+        (tb.BRBClassifier, [{"spacing": "log"}, {"references": {"depth": [1, 1]}}]),
+        (
+            tb.CloudClassifier,
+            [{"partition": "k"}, {"separation": 0}, {"min_share": 2}, {"k_en": 0}],
+        ),
+        (tb.CloudClassifier, [{"k_he": -1}, {"matching": "max"}, {"learning": 1}, {"n_sets": 1}]),
+    ],
+)
+def test_a_bad_parameter_of_a_trained_model_is_named(plots, kind, parameters):
+    for own in parameters:
+        with pytest.raises(ValueError, match=next(iter(own))):
+            kind(**own).fit(*plots)
+
+
+def test_row_order_and_repeats_do_not_matter(any_model):
+    model, X, y = any_model
+    counts = np.arange(len(X)) % 3
+    order = np.random.default_rng(0).permutation(X.index.repeat(counts))
+    expected = clone(model).fit(X, y, counts).predict_belief(X).belief
+    assert_close(model.fit(X.loc[order], y.loc[order]).predict_belief(X).belief, expected, 1e-5)
+
+
+def test_every_model_is_saved_whole(any_model, tmp_path, device):
+    model, X, y = any_model
+    tb.save(model.fit(X, y), tmp_path / "model")
+    loaded = tb.load(tmp_path / "model", str(device))
+    pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X), check_exact=True)
+    pd.testing.assert_frame_equal(loaded.explain(X), model.explain(X))
+
+
+def test_every_model_keeps_to_its_device(any_model, tensor, device):
+    model, X, y = any_model
+    if "distill" in model.get_params():
+        model.set_params(distill=True)
+    expected = clone(model).fit(X, y).predict_table(X)
+    with torch.device("meta"):
+        pd.testing.assert_frame_equal(model.fit(X, y).predict_table(X), expected)
+        assert len(model.explain(X[:1], top=1)) == 1
+    rows = tensor(X[["depth"]], torch.float32).requires_grad_()
+    assert model.fit(rows, y).predict_belief(rows).belief.device == device
+
+
+def test_every_model_takes_degenerate_tables(any_model):
+    model = any_model[0]
+    X = pd.DataFrame({"same": 3.0, "empty": np.nan, "one": "a", "x": [0.0, 1, 2, 3]})
+    targets = [[0, 0, 1, 1]] + [[5.0] * 4] * (not is_classifier(model))
+    for y in targets:
+        for table in X, X[["same"]], X[["empty"]], X[["one"]], 1.7e9 + X[["x"]], 1e-30 * X[["x"]]:
+            result = model.fit(table, y).predict_belief(table)
+            assert_close(result.belief.sum(1) + result.ignorance, 1, 1e-5)
+            assert len(model.rules_) >= 1
+            assert len(model.predict_table(table[:0])) == 0
+        assert_close(model.predict(table), y, 0.49)

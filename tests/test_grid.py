@@ -16,7 +16,9 @@ from torchbelief.rules import BRB
 from torchbelief.rules.grid_definition import Definition
 
 
-@pytest.mark.parametrize("name", ["brb-conjunctive", "brb-disjunctive-sum", "brb-missing-attribute"])
+@pytest.mark.parametrize(
+    "name", ["brb-conjunctive", "brb-disjunctive-sum", "brb-missing-attribute"]
+)
 @pytest.mark.parametrize("gradients", [True, False])
 def test_worked_cases(cases, tensor, name, gradients):
     inputs, expected = cases[name]["inputs"], cases[name]["expected"]
@@ -42,7 +44,10 @@ def test_initial_beliefs(cases):
     case = cases["initial-rule-base-linear"]
     inputs = case["inputs"]
     module = BRB.grid(
-        inputs["refs"], inputs["grades_low_to_high"], attribute_weights=inputs["attribute_weights"], dtype=torch.float64
+        inputs["refs"],
+        inputs["grades_low_to_high"],
+        attribute_weights=inputs["attribute_weights"],
+        dtype=torch.float64,
     )
     points = torch.tensor(list(itertools.product(*inputs["refs"])))
     assert_close(module(points).belief, case["expected"]["beliefs"])
@@ -54,7 +59,13 @@ def test_initial_beliefs(cases):
 def test_incomplete_inputs(cases, tensor, completeness_factor):
     case = cases["brb-incomplete-input"]
     given = tensor([*case["inputs"]["input_distributions"], [0, 0]])
-    module = BRB([[0], [1]], tensor(np.eye(2)), [2], completeness_factor=completeness_factor, dtype=torch.float64)
+    module = BRB(
+        [[0], [1]],
+        tensor(np.eye(2)),
+        [2],
+        completeness_factor=completeness_factor,
+        dtype=torch.float64,
+    )
     result = module([tb.Belief(given, 1 - given.sum(1))])
     assert_close(result.belief, [*case["expected"]["beliefs"], [0, 0]], case["abs_tol"])
 
@@ -63,33 +74,56 @@ def test_incomplete_inputs(cases, tensor, completeness_factor):
 def test_every_path_is_recursive_er(tensor, device, seed, kind):
     random = np.random.default_rng(seed)
     references, sizes = [[0, 1, 3, 4], 3, [-1, 1], [5.0]], [4, 3, 2, 1]
-    named = random.permutation(list(itertools.product(*map(range, sizes))))[: 24 if kind == "full" else 16]
+    named = random.permutation(list(itertools.product(*map(range, sizes))))[
+        : 24 if kind == "full" else 16
+    ]
     if kind in ("sparse", "mixed"):
         named[random.random(named.shape) < 0.3] = -1
     either = random.random(len(named)) < (kind == "mixed") / 2
     beliefs = random.dirichlet(np.ones(3), len(named)) * random.choice([1, 0.6], (len(named), 1))
-    weights, deltas = random.uniform(0.1, 1, len(named)), random.permutation([1, 0.4, 0.7, random.choice([0, 1])])
+    weights, deltas = (
+        random.uniform(0.1, 1, len(named)),
+        random.permutation([1, 0.4, 0.7, random.choice([0, 1])]),
+    )
     rows = random.uniform([-1, 0, -1.5, 4], [5, 3, 1.5, 6], (6, 4)).round(1)
     rows[:, 1], rows[random.random(rows.shape) < 0.15] = rows[:, 1].astype(int) % 3, np.nan
 
     expected = []
     for row in rows:
         degrees = [
-            np.full(size, 1 / size) if np.isnan(x) else distribution(x, range(own) if own == 3 else own)
+            np.full(size, 1 / size)
+            if np.isnan(x)
+            else distribution(x, range(own) if own == 3 else own)
             for x, own, size in zip(row, references, sizes, strict=True)
         ]
         matches = []
         for rule, is_or in zip(named, either, strict=True):
-            own, delta = np.array([degrees[i][j] for i, j in enumerate(rule) if j >= 0]), deltas[rule >= 0]
-            matches.append(own @ delta / delta.sum() if is_or and delta.any() else np.prod(own**delta))
+            own, delta = (
+                np.array([degrees[i][j] for i, j in enumerate(rule) if j >= 0]),
+                deltas[rule >= 0],
+            )
+            matches.append(
+                own @ delta / delta.sum() if is_or and delta.any() else np.prod(own**delta)
+            )
         activation = weights * matches
-        expected.append(fold(beliefs, activation / activation.sum())[0] if activation.any() else np.zeros(3))
+        expected.append(
+            fold(beliefs, activation / activation.sum())[0] if activation.any() else np.zeros(3)
+        )
 
-    backends = ["torch", "fused"] if kind in ("full", "holes") and device.type == "cpu" else ["torch"]
-    options = {"rule_weights": weights, "attribute_weights": deltas, "support": weights / 50, "dtype": torch.float64}
+    backends = (
+        ["torch", "fused"] if kind in ("full", "holes") and device.type == "cpu" else ["torch"]
+    )
+    options = {
+        "rule_weights": weights,
+        "attribute_weights": deltas,
+        "support": weights / 50,
+        "dtype": torch.float64,
+    }
     with torch.no_grad():
         answers = [
-            BRB(named, tensor(beliefs), references, disjunctive=either, backend=backend, **options).infer(tensor(rows), rated=True)
+            BRB(
+                named, tensor(beliefs), references, disjunctive=either, backend=backend, **options
+            ).infer(tensor(rows), rated=True)
             for backend in backends
         ]
     for joint, rate in answers:
@@ -104,14 +138,20 @@ def test_only_the_rules_that_can_fire_are_evaluated():
 
 
 def test_gradients(tensor, device):
-    module = BRB.grid([[0, 1, 2], [0, 3, 4, 9]], [0, 1, 5], attribute_weights=[1, 0.5], dtype=torch.float64).to(device)
+    module = BRB.grid(
+        [[0, 1, 2], [0, 3, 4, 9]], [0, 1, 5], attribute_weights=[1, 0.5], dtype=torch.float64
+    ).to(device)
     module.consequents.loosen(torch.ones(12, dtype=torch.bool, device=device))
     names, values = zip(*module.named_parameters(), strict=True)
 
     def answer(rows, *values):
-        return torch.func.functional_call(module, dict(zip(names, values, strict=True)), rows).belief
+        return torch.func.functional_call(
+            module, dict(zip(names, values, strict=True)), rows
+        ).belief
 
-    assert torch.autograd.gradcheck(answer, (tensor([[0.3, 3.5], [1.7, 8]]).requires_grad_(), *values))
+    assert torch.autograd.gradcheck(
+        answer, (tensor([[0.3, 3.5], [1.7, 8]]).requires_grad_(), *values)
+    )
     module(tensor([[1, 3], [np.nan, 0], [7, 20]])).belief[:, 0].sum().backward()
     assert all(value.grad.isfinite().all() for value in values)
 
@@ -129,7 +169,9 @@ def test_a_hierarchy_trains_with_a_network(device):
         return top([low(network(x[:, :2]).tanh()), x[:, 2]]).belief
 
     rates = dict.fromkeys(parts.parameters(), 0.2)
-    tb.rules.training.descend(lambda: torch.nn.functional.nll_loss((beliefs() + 1e-6).log(), y), rates, 120)
+    tb.rules.training.descend(
+        lambda: torch.nn.functional.nll_loss((beliefs() + 1e-6).log(), y), rates, 120
+    )
     assert (beliefs().argmax(1) == y).float().mean() > 0.95
     assert not torch.equal(network.weight, before)
 
@@ -146,14 +188,18 @@ def test_seven_rules_fit_x_sin_x_squared(device):
 @pytest.mark.parametrize("connective", ["and", "or"])
 def test_classifying(device, connective):
     X, y = load_iris(return_X_y=True, as_frame=True)
-    model = tb.BRBClassifier(connective=connective, n_steps=100, device=str(device)).fit(X[::2], y[::2])
+    model = tb.BRBClassifier(connective=connective, n_steps=100, device=str(device)).fit(
+        X[::2], y[::2]
+    )
     assert model.score(X[1::2], y[1::2]) > 0.9
     assert model.rules_.text.str.contains(f" {connective.upper()} ").all()
 
 
 def test_only_what_is_asked_for_is_learned(plots, device):
     X, y = plots
-    model = tb.BRBClassifier({"depth": [8, 0, 4]}, learn=["beliefs"], n_steps=20, device=str(device))
+    model = tb.BRBClassifier(
+        {"depth": [8, 0, 4]}, learn=["beliefs"], n_steps=20, device=str(device)
+    )
     model.fit(X[["depth", "soil"]], y)
     assert model.references_ == {"depth": [0, 4, 8]}
     assert_close(model.attribute_weights_, 1)
@@ -162,12 +208,17 @@ def test_only_what_is_asked_for_is_learned(plots, device):
 
 def test_cells_without_rows_are_unfamiliar(device):
     x = np.linspace(0, 1, 200)
-    model = tb.BRBRegressor(5, n_steps=20, device=str(device)).fit(np.c_[x, x], x)
-    ignorance = model.predict_belief([[0.4, 0.4], [0.05, 0.95], [11, 1], [np.nan, np.nan]]).ignorance
+    model = tb.BRBRegressor(5, learn="beliefs", n_steps=20, device=str(device)).fit(np.c_[x, x], x)
+    ignorance = model.predict_belief(
+        [[0.4, 0.4], [0.05, 0.95], [11, 1], [np.nan, np.nan]]
+    ).ignorance
     assert_close(ignorance, [0, 1, 1, 1], 0.01)
 
 
-@pytest.mark.parametrize("X", [np.random.default_rng(0).random((9, 40)), pd.DataFrame([list(c * 9) for c in "abcdefghi"])])
+@pytest.mark.parametrize(
+    "X",
+    [np.random.default_rng(0).random((9, 40)), pd.DataFrame([list(c * 9) for c in "abcdefghi"])],
+)
 def test_a_huge_grid_is_refused(X):
     with pytest.raises(ValueError, match=r"rules\. The limits .* CompactBRBClassifier"):
         tb.BRBClassifier().fit(X, np.arange(9) % 2)

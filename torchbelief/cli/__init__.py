@@ -24,13 +24,22 @@ class Task(StrEnum):
 
 
 class Family(StrEnum):
+    compact = "compact"
     ebrb = "ebrb"
+    brb = "brb"
+    cloud = "cloud"
 
 
 Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by 'fit'.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A file written by 'fit', or a rule table (.csv).")
+]
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
-FamilyOption = Annotated[Family, typer.Option("--model", help="The kind of rule base.")]
+FamilyOption = Annotated[
+    Family | None,
+    typer.Option("--model", help="By default compact, or the kind that --rules holds."),
+]
+Rules = Annotated[Path | None, typer.Option(metavar="FILE", help="A rule table to start from.")]
 TaskOption = Annotated[Task | None, typer.Option(help="By default it is guessed from the target.")]
 Drop = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
@@ -68,7 +77,8 @@ def fit(
     table: Table,
     target: Target,
     output: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
-    family: FamilyOption = Family.ebrb,
+    family: FamilyOption = None,
+    rules: Rules = None,
     task: TaskOption = None,
     drop: Drop = None,
     settings: Settings = None,
@@ -78,9 +88,10 @@ def fit(
     """Fit a rule base and save it."""
     from torchbelief.cli import training
 
-    _check_output(output, table)
-    problem = training.read_problem(table, target, task, drop or [], decimal)
-    training.fit(problem, training.make_model(family, problem, settings or [], device), output)
+    _check_output(output, table, *filter(None, [rules]))
+    kind, expert = training.choose_family(family, rules, task)
+    problem = training.read_problem(table, target, task, drop or [], decimal, expert)
+    training.fit(problem, training.make_model(kind, problem, settings or [], device, rules), output)
 
 
 @app.command()
@@ -102,7 +113,8 @@ def predict(
 def evaluate(
     table: Table,
     target: Target,
-    family: FamilyOption = Family.ebrb,
+    family: FamilyOption = None,
+    rules: Rules = None,
     task: TaskOption = None,
     drop: Drop = None,
     settings: Settings = None,
@@ -121,24 +133,31 @@ def evaluate(
 
     if group and time:
         raise ValueError("give --group or --time, not both")
-    problem = training.read_problem(
-        table, target, task, drop or [], decimal, split_by=group or time
-    )
-    model = training.make_model(family, problem, settings or [], device)
-    evaluation.evaluate(problem, model, family, folds, by_time=time is not None)
+    kind, expert = training.choose_family(family, rules, task)
+    problem = training.read_problem(table, target, task, drop or [], decimal, expert, group or time)
+    model = training.make_model(kind, problem, settings or [], device, rules)
+    evaluation.evaluate(problem, model, kind, folds, by_time=time is not None)
 
 
 @app.command()
 def rules(
     model: Model,
     limit: Annotated[int | None, typer.Option(min=1, help="Show only the first rules.")] = None,
+    as_table: Annotated[
+        bool, typer.Option("--table", help="As a rule table, which can be edited and read back.")
+    ] = False,
     output: Output = None,
 ) -> None:
     """Print a model's rules."""
     from torchbelief.cli import answers
 
     _check_output(output, model)
-    answers.rules(answers.open_model(model, "cpu"), limit, output)
+    if as_table and limit:
+        raise ValueError("a rule table holds the whole model, so --table takes no --limit")
+    if as_table:
+        answers.rule_table(answers.open_model(model, "cpu"), output)
+    else:
+        answers.rules(answers.open_model(model, "cpu"), limit, output)
 
 
 @app.command()

@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 import torchbelief as tb
-from torchbelief.cli.training import note
+from torchbelief.cli.training import choose_family, note, worded_columns
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.tables.writing import write_csv, write_table
 
 _LEAST_BELIEF_SHOWN = 0.0005
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
 
 def open_model(path: Path, device: str) -> Any:
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        return choose_family(None, path, None)[1].set_params(device=device, verbose=True)
     model = tb.load(path, device)
     if not isinstance(model, BeliefEstimator):
         raise ValueError(f"{path} holds a bare module; the commands need a saved estimator")
@@ -26,18 +29,31 @@ def open_both(
     model: Path, table: Path, device: str, decimal: str | None
 ) -> tuple[Any, pd.DataFrame]:
     estimator = open_model(model, device)
-    rows = tb.read_table(table, like=estimator.columns_, decimal=decimal)
+    rows = tb.read_table(
+        table, like=estimator.columns_, worded=worded_columns(estimator), decimal=decimal
+    )
     if n_empty := rows.attrs.get("empty_rows"):
         note(f"passed over {n_empty} rows of {table} with no cell filled; they get no answer")
     return estimator, rows
 
 
 def predict(model: Any, table: pd.DataFrame, output: Path | None) -> None:
-    answers = model.predict_table(table)
+    _write(model.predict_table(table), output)
+
+
+def rule_table(model: Any, output: Path | None) -> None:
+    if not hasattr(model, "to_table"):
+        raise ValueError(
+            f"only compact and brb models have a rule table, not {type(model).__name__}"
+        )
+    _write(model.to_table(), output)
+
+
+def _write(table: pd.DataFrame, output: Path | None) -> None:
     if output is None:
-        write_csv(answers, sys.stdout)
+        write_csv(table, sys.stdout)
     else:
-        write_table(answers, output)
+        write_table(table, output)
 
 
 def rules(model: Any, limit: int | None, output: Path | None) -> None:

@@ -7,15 +7,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from sklearn.base import is_regressor
 
 import torchbelief as tb
-from torchbelief.tables.columns import Lookup, listing
+from torchbelief.estimators.compact_text import holds_compact_rules
+from torchbelief.estimators.grid import GridEstimator
+from torchbelief.tables import read_table
+from torchbelief.tables.columns import Columns, Lookup, listing
+from torchbelief.tables.rule_sheet import Sheet
+from torchbelief.tables.rule_table import has_utilities
 
 # Whole numbers with at most this many values are taken for classes.
 _MOST_NUMBERED_CLASSES = 10
 _LEAST_ROWS_FOR_IDENTIFIER = 10
 _DATE = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?"
-_ESTIMATORS = {"ebrb": {"classification": "EBRBClassifier", "regression": "EBRBRegressor"}}
+_FAMILIES = {"compact": "CompactBRB", "ebrb": "EBRB", "brb": "BRB", "cloud": "Cloud"}
+_TASKS = {"classification": "Classifier", "regression": "Regressor"}
 
 
 class Problem(NamedTuple):
@@ -30,16 +37,39 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def estimator_class(family: str, task: str) -> Any:
+    if (name := _FAMILIES[family] + _TASKS[task]) not in tb.__all__:
+        raise ValueError(f"--model {family} is only for classification, and this task is {task}")
+    return getattr(tb, name)
+
+
+def choose_family(family: str | None, rules: Path | None, task: str | None) -> tuple[str, Any]:
+    """The kind of model; and with a rule table, the model that it holds."""
+    if rules is None:
+        return str(family or "compact"), None
+    if family not in (None, "compact", "brb"):
+        raise ValueError(f"--rules is for --model compact or brb, not {family}")
+    sheet = Sheet(rules)
+    family = family or ("compact" if holds_compact_rules(sheet) else "brb")
+    task = task or ("regression" if has_utilities(sheet) else "classification")
+    return str(family), estimator_class(family, task).from_table(rules)
+
+
 def read_problem(
     path: Path,
     target: str,
     task: str | None,
     drop: Sequence[str],
     decimal: str | None,
+    expert: Any = None,
     split_by: str | None = None,
 ) -> Problem:
+    if expert is not None:
+        task = "regression" if is_regressor(expert) else "classification"
     labels = [target] if task == "classification" else []  # 1.1 and 1.10 are two classes
-    table = tb.read_table(path, as_text=[*drop, *labels], decimal=decimal).rename(columns=str)
+    texts = [*drop, *labels, *([] if expert is None else _categorical(expert.columns_))]
+    table = read_table(path, as_text=texts, decimal=decimal, worded=worded_columns(expert))
+    table = table.rename(columns=str)
     if table.empty:
         raise ValueError(f"{path} has no rows")
     names = list(table.columns)
@@ -55,7 +85,9 @@ def read_problem(
     split = None if split_by is None else table[column(split_by, "the splitting column")]
     X = table.drop(columns=[y.name, *(column(name, "--drop") for name in drop)])
     X = X if split is None else X.drop(columns=split.name, errors="ignore")
-    if unusable := [name for name, cells in X.items() if _identifies_rows(cells)]:
+    if expert is not None:
+        X = expert.columns_.select(X)
+    elif unusable := [name for name, cells in X.items() if _identifies_rows(cells)]:
         note(f"not learning from {listing(unusable)}: dates, or labels that differ in every row")
         X = X.drop(columns=unusable)
     if X.shape[1] == 0:
@@ -74,6 +106,15 @@ def read_problem(
     if task == "classification":
         y = _as_labels(y)
     return Problem(X, y, str(task), split)
+
+
+def worded_columns(model: Any) -> list[str]:
+    """The numeric columns in which a model also takes terms and uncertain values."""
+    return list(model.references_) if isinstance(model, GridEstimator) else []
+
+
+def _categorical(columns: Columns) -> list[str]:
+    return [n for n, own in zip(columns.names, columns.categories, strict=True) if own is not None]
 
 
 def _as_labels(y: pd.Series) -> pd.Series:
@@ -103,8 +144,11 @@ def _guess_task(y: pd.Series) -> str:
     return "classification" if few and (y % 1 == 0).all() else "regression"
 
 
-def make_model(family: str, problem: Problem, settings: Sequence[str], device: str) -> Any:
-    model = getattr(tb, _ESTIMATORS[family][problem.task])(device=device, verbose=True)
+def make_model(
+    family: str, problem: Problem, settings: Sequence[str], device: str, rules: Path | None
+) -> Any:
+    given = {} if rules is None else {"rules": str(rules)}
+    model = estimator_class(family, problem.task)(device=device, verbose=True, **given)
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or name not in model.get_params():

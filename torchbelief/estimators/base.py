@@ -245,7 +245,7 @@ class BeliefClassifier(ClassifierMixin, BeliefEstimator):
         return (joint.belief / total).where(total > 0, joint.belief.new_tensor(self.class_prior_))
 
     def _decide(self, joint: Belief[Tensor]) -> Tensor:
-        return self._probabilities(joint).argmax(1)
+        return self._probabilities(joint).max(1).indices  # argmax is slow across strides
 
     def _label(self, decision: Any) -> Any:
         if isinstance(decision, Tensor) and self.classes_.dtype.kind in "iufb":

@@ -140,7 +140,7 @@ class CompactBRBClassifier(CompactEstimator, TrainedClassifier):
         The names of the table's rules that `fit` leaves as they are.
     distill : bool or "auto"
         Learn also from blends of the rows, labelled by an extended rule base. This keeps a small
-        table's noise out of the rules. "auto" does so under 5,000 rows.
+        table's noise out of the rules. "auto" does so from 30 to 5,000 rows.
     n_steps : int or "auto"
         Of gradient descent. "auto" grows with the table, from 600.
     honest_ignorance : bool

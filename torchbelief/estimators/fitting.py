@@ -1,5 +1,6 @@
 """`fit` for the estimators that train a fixed set of rules on examples."""
 
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from torchbelief.estimators.labels import (
     distinct_labels,
     label_numbers,
 )
-from torchbelief.estimators.references import check_span, grades_for, references_for
+from torchbelief.estimators.references import check_span, grades_for, references_for, without_strays
 from torchbelief.rules.attributes import SPACINGS
 from torchbelief.rules.base import RuleBase
 from torchbelief.rules.training import Examples
@@ -62,6 +63,8 @@ class Job(NamedTuple):
         if self.n_classes:
             return self.n_classes
         _, targets, counts, _ = map(inputs.to_numpy, self.examples)
+        if isinstance(setting, str | Integral):
+            targets = without_strays(targets)
         grades = grades_for(setting, default, spacing, targets, counts, "the target", short=True)
         return self.examples.targets.new_tensor(grades)
 
@@ -113,7 +116,9 @@ class TrainedEstimator(BeliefEstimator):
 
         # The estimator changes only once nothing can fail.
         self._set_columns(columns, table)
-        self.__dict__.update((start.fitted if start else {}) | targets.fitted | fitted, module_=module)
+        self.__dict__.update(
+            (start.fitted if start else {}) | targets.fitted | fitted, module_=module
+        )
         return self
 
     def _start(self) -> Start | None:

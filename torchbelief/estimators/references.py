@@ -104,3 +104,10 @@ def check_span(grades: np.ndarray, targets: np.ndarray, name: str, slack: float)
             f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
             f"{name}, which runs from {targets.min():g} to {targets.max():g}"
         )
+
+
+def without_strays(targets: np.ndarray) -> np.ndarray:
+    """A few values far beyond all others are drawn in, or any belief in their grade would swamp it."""
+    n_strays = (len(targets) >= 30) + len(targets) // 500
+    low, high = np.sort(targets)[[n_strays, -1 - n_strays]]
+    return targets.clip(low - 2 * (high - low), high + 2 * (high - low)) if high > low else targets

@@ -58,6 +58,20 @@ class Rules(NamedTuple):
     plausibility: Any  # (R, N + 1)
 
 
+class _Rows(NamedTuple):
+    """Rows in any memory order, as one type: each further type would be compiled apart."""
+
+    cells: Any
+    row_step: Any
+    column_step: Any
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "_Rows":
+        if rows.flags.f_contiguous:
+            return cls(rows.T.ravel(), 1, len(rows))
+        return cls(rows.ravel(), rows.shape[1], 1)
+
+
 class _Conditions(NamedTuple):
     start: Any  # (R + 1,): where each rule's conditions begin
     attribute: Any  # (C,)
@@ -89,12 +103,12 @@ class Plan:
 
     def beliefs(self, arrays: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
         """(N + 1, Q): each grade's belief, and last the ignorance. `arrays` are the `Rules`."""
-        rules = Rules(*arrays)
+        rules, cells = Rules(*arrays), _Rows.of(rows)
         output = np.empty((rules.plausibility.shape[1], len(rows)), np.float32)
 
         def task(first: int, last: int) -> None:
             scratch = self._scratch(rules)
-            _beliefs(self._layout, self._conditions, rules, scratch, rows, first, last, output)
+            _beliefs(self._layout, self._conditions, rules, scratch, cells, first, last, output)
 
         run_in_parts(task, len(rows), self._work_per_row(rules), _ROWS_PER_TASK)
         return output
@@ -104,14 +118,14 @@ class Plan:
     ) -> Rules:
         """The gradient of ``(upstream * beliefs).sum()``."""
         rules, n_parts = Rules(*arrays), max(1, min(16, len(rows) // _ROWS_PER_SUM))
-        size = math.ceil(len(rows) / n_parts / WIDTH) * WIDTH
+        size, cells = math.ceil(len(rows) / n_parts / WIDTH) * WIDTH, _Rows.of(rows)
         parts = [Rules(*(np.zeros(a.shape, a.dtype) for a in rules)) for _ in range(n_parts)]
 
         def task(first: int, last: int) -> None:
             given = self._layout, self._conditions, rules, self._scratch(rules)
             for part in range(first, last):
                 span = part * size, min((part + 1) * size, len(rows))
-                _gradient(*given, rows, *span, upstream, parts[part])
+                _gradient(*given, cells, *span, upstream, parts[part])
 
         run_in_parts(task, n_parts, 3 * size * self._work_per_row(rules), n_parts)
         return parts[0] if n_parts == 1 else Rules(*map(sum, zip(*parts, strict=True)))
@@ -133,14 +147,16 @@ class Plan:
 
 @helper
 def _read_rows(
-    layout: Layout, used: Any, scratch: _Scratch, rows: Any, first: int, last: int
+    layout: Layout, used: Any, scratch: _Scratch, rows: _Rows, first: int, last: int
 ) -> None:
     """Turn up to WIDTH rows into positions and slots. Spare lanes repeat the last row."""
     value, steps = scratch.values[0], scratch.values[1]
     for attribute in used:
-        column, n_gaps = layout.column[attribute], 0
+        corner, n_gaps = layout.column[attribute] * rows.column_step + first * rows.row_step, 0
         for lane in range(WIDTH):
-            value[lane] = rows[min(first + lane, last - 1), column]
+            value[lane] = rows.cells[
+                np.uint64(corner + min(lane, last - first - 1) * rows.row_step)
+            ]
         if attribute >= len(layout.references):
             gap = layout.first_slot[attribute]
             n_categories = layout.first_slot[attribute + 1] - gap - 1
@@ -234,7 +250,7 @@ def _beliefs(
     conditions: _Conditions,
     rules: Rules,
     scratch: _Scratch,
-    rows: Any,
+    rows: _Rows,
     first: int,
     last: int,
     output: Any,
@@ -326,7 +342,7 @@ def _gradient(
     conditions: _Conditions,
     rules: Rules,
     scratch: _Scratch,
-    rows: Any,
+    rows: _Rows,
     first: int,
     last: int,
     upstream: Any,

@@ -38,7 +38,7 @@ def finish(
     costs[:, gaps] = costs[:, gaps].where(learned_gaps, -mean_match.clamp(1e-3, 0.5).log2().float())
     conditions.slot_roots.copy_(costs.sqrt())
 
-    beliefs = _rounded_beliefs(consequents.beliefs.double().numpy())
+    beliefs = _rounded_beliefs(consequents.beliefs.double().numpy(), module.utilities is not None)
     if module.utilities is None:
         order = np.lexsort([-coverage.numpy(), beliefs.argmax(1)])
     else:
@@ -80,9 +80,9 @@ def _survey(module: CompactBRB, sample: Examples) -> tuple[Tensor, Tensor, Tenso
     return coverage, matched, coverage @ ((1 - matched).clamp(min=0) * conditions.active)
 
 
-def _rounded_beliefs(beliefs: np.ndarray) -> np.ndarray:
+def _rounded_beliefs(beliefs: np.ndarray, regression: bool) -> np.ndarray:
     """None becomes zero, and the largest takes up the rounding."""
-    places = 3 + math.ceil(math.log10(beliefs.shape[1]))
+    places = 3 + math.ceil(math.log10(beliefs.shape[1])) + regression
     rounded = beliefs.round(places).clip(10.0**-places)
     rounded[np.arange(len(beliefs)), beliefs.argmax(1)] += 1 - rounded.sum(1)
     return rounded

@@ -35,7 +35,7 @@ class Fused:
         conditions, consequents = self._conditions, self._consequents
         return _Kernel.apply(
             self._plan,
-            rows.detach().contiguous(),
+            rows.detach(),
             conditions.centres,
             conditions.slopes.square(),
             conditions.slot_roots.square(),

@@ -14,8 +14,8 @@ from torchbelief.rules.loss import Lesson, Loss
 _FIRST, _LAST, _SETTLED = 0.1, 0.55, 0.65
 _ROUNDS, _ROUNDS_THAT_DROP_RULES = 10, (4, 7, 10)
 _ROWS_TO_JUDGE_CONDITIONS = 384
-# A rule must gain one row's log likelihood, and in a large table this much for each row.
-_LEAST_GAIN = 5e-4
+# A rule must gain one row's log likelihood; as a mean over the rows, within these bounds.
+_GAINS = 5e-4, 0.02
 _LOG_2 = math.log(2)
 # Where a condition must exclude something, it does so by this margin, which outlasts rounding.
 _MARGIN = 1.03
@@ -43,7 +43,7 @@ class Pruner:
     ) -> None:
         self._module, self._conditions, self._learned_gaps = module, module.conditions, learned_gaps
         self._lesson, self._loss, self._generator = lesson, loss, generator
-        self._least_gain = max(1 / n_independent, _LEAST_GAIN)
+        self._least_gain = min(max(1 / n_independent, _GAINS[0]), _GAINS[1])
         n_attributes = len(module.conditions.attributes)
         ratio = n_attributes / min(n_conditions, n_attributes)
         # When each round comes, the conditions a rule that it leaves, and whether it drops rules.

@@ -26,7 +26,7 @@ _RATES = {
     "consequents.log_weights": 0.2,
     "consequents.log_beliefs": 0.15,
 }
-_SMALL_TABLE = 5000
+_TINY_TABLE, _SMALL_TABLE = 30, 5000
 _STEPS, _MOST_STEPS, _ROWS_FOR_MORE_STEPS = 600, 4000, 20_000
 _SMALL_BATCH, _LARGE_BATCH = 256, 1024
 _LEAST_GAPS = 10
@@ -55,8 +55,8 @@ def learn_rules(
     module = first_rules(examples, references, n_categories, grades, n_rules, generator)
     loss = Loss(examples, module.utilities, torch.float32)
     gaps = examples.counts @ examples.rows.isnan().double() >= _LEAST_GAPS
-    if n_rows < _SMALL_TABLE if distill is None else distill:
-        lesson = distilled(examples, references, module.n_grades, gaps, loss, generator)
+    if _TINY_TABLE <= n_rows < _SMALL_TABLE if distill is None else distill:
+        lesson = distilled(examples, references, grades, gaps, loss, generator)
     else:
         lesson = loss.lesson(examples)
     gaps = module.conditions.attributes.arrange(gaps)

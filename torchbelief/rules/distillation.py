@@ -26,7 +26,7 @@ _TEACHER_GRADES = 11
 def distilled(
     examples: Examples,
     references: Sequence[Any],
-    n_classes: int,
+    grades: int | Tensor,
     gaps: Tensor,
     loss: Loss,
     generator: torch.Generator,
@@ -40,18 +40,19 @@ def distilled(
     own = loss.lesson(examples)
     seen, queries = (torch.cat([rows, rows[:, gaps].isnan()], 1) for rows in (own.rows, blends))
     given = examples._replace(rows=seen), [*references, *[None] * int(gaps.sum())], generator
-    if loss.utilities is None:
-        goals = _teacher(*given, n_classes=n_classes)(queries).belief
-        truth = torch.nn.functional.one_hot(own.goals, n_classes).float()
+    if isinstance(grades, int):
+        goals = _teacher(*given, n_classes=grades)(queries).belief
+        truth = torch.nn.functional.one_hot(own.goals, grades).float()
         share = 1 / (1 + (_TRUSTED_ROWS / examples.n_independent) ** 2)
     else:
-        grades = place_references(
-            examples.targets.numpy(), examples.counts.numpy(), _TEACHER_GRADES, "adaptive"
-        )
-        if len(grades) < 2:
+        targets = examples.targets.clamp(grades[0], grades[-1]).numpy()
+        finer = place_references(targets, examples.counts.numpy(), _TEACHER_GRADES, "adaptive")
+        if len(finer) < 2:
             return own
-        teacher = _teacher(*given, utilities=grades)
-        goals, truth = teacher(queries).belief @ loss.scaled(torch.from_numpy(grades)), own.goals
+        goals = _teacher(*given, utilities=finer)(queries).belief @ loss.scaled(
+            grades.new_tensor(finer)
+        )
+        truth = own.goals
         share = _OWN_SHARE_IN_REGRESSION
     # Rows are repeated rather than weighted, so that every batch has its share of them.
     drawn = draw_rows(examples.weights, int(len(blends) * min(share / (1 - share), 8)), generator)

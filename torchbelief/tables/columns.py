@@ -90,9 +90,11 @@ class Columns:
         """
         kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
         if self.all_numeric and all(isinstance(k, np.dtype) and k.kind in "iufb" for k in kinds):
-            encoded = np.require(table, np.float64, ["C", "W", "E"])
+            encoded = np.asarray(table, np.float64)
+            if not (encoded.flags.writeable and encoded.flags.forc):  # as torch needs
+                encoded = encoded.copy("K")
         else:
-            encoded = np.empty(table.shape)
+            encoded = np.empty(table.shape, order="F")
             for index, column in enumerate(_columns(table)):
                 encoded[:, index] = self.encode_column(index, column, first_row)
         ends = [end.reduce(encoded, None, initial=0) for end in (np.fmin, np.fmax)]

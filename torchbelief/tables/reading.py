@@ -31,6 +31,7 @@ def read_table(
     *,
     like: Columns | None = None,
     as_text: Collection[str] = (),
+    worded: Collection[str] = (),
     decimal: str | None = None,
 ) -> pd.DataFrame:
     """Read a Parquet file, or delimited text with a header line.
@@ -46,13 +47,18 @@ def read_table(
         other columns as text.
     as_text : collection of str
         Columns to leave as text, whatever they hold.
+    worded : collection of str
+        Columns of numbers that are left as text if they hold any word.
     decimal : {".", ","}, optional
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ','; found {decimal!r}")
 
     def convert(columns: list[TextColumn], separator: str) -> pd.DataFrame:
-        return _convert(columns, _known_kinds(columns, like, as_text), decimal, separator)
+        kinds = _known_kinds(columns, like, as_text)
+        places = map(Lookup([column.name for column in columns]).find, worded)
+        kinds |= {index: () for index in places if index is not None and not columns[index].marks}
+        return _convert(columns, kinds, decimal, separator)
 
     return _read(Path(path), convert)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchbelief.tables.cells import is_number
 from torchbelief.tables.columns import Columns, fold
 from torchbelief.tables.phrases import (
     Terms,
@@ -99,7 +100,9 @@ class RuleTable:
 
     def _grade_names(self) -> list[str]:
         texts = [write_number(g) if isinstance(g, float) else str(g) for g in self.grades]
-        names = [text if _WHOLE.fullmatch(text) else write_name(text) for text in texts]
+        names = [
+            text if _WHOLE.fullmatch(text) else write_name(text, is_number(text)) for text in texts
+        ]
         if self.utilities is None and _read_labels(names) != self.grades:
             return [write_name(text, quoted=True) for text in texts]
         return names
@@ -120,7 +123,10 @@ def read_note(sheet: Sheet, kind: str, parse: Any, empty: float) -> list[float] 
 
 
 def has_utilities(sheet: Sheet) -> bool:
-    return any(text for column in sheet.grades for _, text in sheet.filled("references", column))
+    """Whether the grades are given values, or are named by numbers that are not all whole."""
+    names = list(sheet.grades.values())
+    measured = all(map(is_number, names)) and not all(map(_WHOLE.fullmatch, names))
+    return measured or any(True for c in sheet.grades for _ in sheet.filled("references", c))
 
 
 def rounded(values: np.ndarray) -> list[float]:

@@ -5,6 +5,7 @@ All work in float64, since a Möbius inversion cancels.
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -17,6 +18,8 @@ from torchbelief.evidence._products import (
 )
 from torchbelief.evidence.mass._subsets import sum_over_subsets, sum_over_supersets
 from torchbelief.evidence.mass.conversion import checked
+
+_CELLS_IN_CACHE = 2**18
 
 
 def conjunctive(masses: Any) -> Tensor:
@@ -50,8 +53,19 @@ def dempster(masses: Any, *, on_total_conflict: OnTotalConflict = "raise") -> Te
     tensor([0.0000, 0.4286, 0.2857, 0.2857])
     """
     masses = checked(masses, sources=True)
-    non_empty = sum_over_supersets(masses.double())[..., 1:]
-    return _normalised(scaled_product(non_empty, on_total_conflict)[0]).to(masses.dtype)
+
+    def join(part: Tensor) -> Tensor:
+        non_empty = sum_over_supersets(part.double())[..., 1:]
+        return _normalised(scaled_product(non_empty, on_total_conflict)[0]).to(masses.dtype)
+
+    if not masses.is_cpu or masses.numel() <= _CELLS_IN_CACHE:
+        return join(masses)
+    problems = masses.reshape(-1, *masses.shape[-2:])
+    parts = problems.split(max(1, _CELLS_IN_CACHE // problems[0].numel()))
+    try:
+        return torch.cat(list(map(join, parts))).reshape(*masses.shape[:-2], -1)
+    except ValueError:
+        return join(masses)  # whose message numbers the problem within the whole batch
 
 
 def yager(masses: Any) -> Tensor:
