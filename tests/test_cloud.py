@@ -30,8 +30,18 @@ def iris():
 
 def test_the_papers_partition_of_iris(cloud, iris):
     X, y = iris
-    sets = cloud(separation=0.13, min_share=0.12, learning=None).fit(X, y).sets_.groupby("column").centre
-    expected = [[0.195, 0.347, 0.469, 0.605], [0.242, 0.398, 0.554], [0.075, 0.547, 0.667, 0.802], [0.056, 0.452, 0.583, 0.759]]
+    sets = (
+        cloud(separation=0.13, min_share=0.12, learning=None)
+        .fit(X, y)
+        .sets_.groupby("column")
+        .centre
+    )
+    expected = [
+        [0.195, 0.347, 0.469, 0.605],
+        [0.242, 0.398, 0.554],
+        [0.075, 0.547, 0.667, 0.802],
+        [0.056, 0.452, 0.583, 0.759],
+    ]
     for (_, centres), values, own in zip(sets, X.T, expected, strict=True):
         assert_close((centres - values.min()) / np.ptp(values), own, 6e-4)
     by_frequency = cloud("frequency", min_share=0.03, learning=None).fit(X, y)
@@ -44,21 +54,36 @@ def test_the_papers_partition_of_iris(cloud, iris):
 def test_a_cells_beliefs(tensor, device, correct, expected):
     rows = (-2 * tensor([[0.9], [0.8], [0.7], [0.95]]).log()).sqrt()
     examples = Examples(rows, tensor([0, 0, 0, 1]), tensor([1] * 4), tensor([1] * 4))
-    beliefs = make_rules(examples, Memberships([([0], [1])], "cloud", 0, None, device), 2, correct)[1]
+    beliefs = make_rules(examples, Memberships([([0], [1])], "cloud", 0, None, device), 2, correct)[
+        1
+    ]
     assert_close(beliefs[0], expected, 1e-8)
 
 
-@given(st.integers(0, 10**6), st.sampled_from(["average", "geometric"]), st.sampled_from(["cloud", "triangle"]))
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["average", "geometric"]),
+    st.sampled_from(["cloud", "triangle"]),
+)
 def test_inference_is_dempsters_rule(tensor, seed, matching, shape):
     random = np.random.default_rng(seed)
     centres, width = np.array([0, 0.5, 1]), 0.5 if shape == "triangle" else 0.2
     named = random.integers(-1, 3, (9, 3))
     beliefs = random.dirichlet(np.ones(4), 9)[:, :3] * (random.random((9, 3)) < 0.6)
     theta, delta = random.random(9), random.dirichlet(np.ones(3))
-    row = np.where(random.random(3) < 0.2, np.nan, [*random.uniform(-0.2, 1.2, 2), random.integers(3)])
+    row = np.where(
+        random.random(3) < 0.2, np.nan, [*random.uniform(-0.2, 1.2, 2), random.integers(3)]
+    )
     module = CloudBRB(
-        [(centres, [width] * 3)] * 2 + [3], named, tensor(beliefs), matching=matching, shape=shape,
-        rule_weights=theta, attribute_weights=delta, honest_ignorance=False, dtype=torch.float64,
+        [(centres, [width] * 3)] * 2 + [3],
+        named,
+        tensor(beliefs),
+        matching=matching,
+        shape=shape,
+        rule_weights=theta,
+        attribute_weights=delta,
+        honest_ignorance=False,
+        dtype=torch.float64,
     )
 
     def membership(index, own):
@@ -75,7 +100,9 @@ def test_inference_is_dempsters_rule(tensor, seed, matching, shape):
         match = degrees @ delta[used]
         if matching == "geometric" and len(used):
             match = np.prod(degrees ** (delta[used] / delta[used].sum()))
-        activations.append(weight * match * (match > (np.exp(-4.5) if shape == "cloud" else 0)))
+        activations.append(
+            weight * match * (match > (np.exp(-4.5) if matching == "average" else 0))
+        )
     belief, ignorance = fold(beliefs * np.array(activations)[:, None], np.ones(9))
     result = module(tensor(row))
     assert_close(result.belief, belief)
@@ -83,7 +110,8 @@ def test_inference_is_dempsters_rule(tensor, seed, matching, shape):
 
 
 @pytest.mark.parametrize(
-    "parameters", [{}, {"matching": "average"}, {"matching": "average", "learning": "population", "n_steps": 15}]
+    "parameters",
+    [{}, {"matching": "average"}, {"matching": "average", "learning": "population", "n_steps": 15}],
 )
 def test_accuracy_on_iris(cloud, iris, parameters):
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
@@ -102,7 +130,10 @@ def test_learning_mends_a_lopsided_rule_base(cloud, learning):
 
 def test_random_clouds_are_seeded_and_ignore_the_batch(cloud, iris):
     X, y = iris
-    first, again, other = (cloud(random_clouds=True, k_he=0.2, learning=None, random_state=seed).fit(X, y) for seed in (0, 0, 1))
+    first, again, other = (
+        cloud(random_clouds=True, k_he=0.2, learning=None, random_state=seed).fit(X, y)
+        for seed in (0, 0, 1)
+    )
     assert_close(first.predict_proba(X)[::-7], again.predict_proba(X[::-7]), 1e-6)
     assert np.abs(first.predict_proba(X) - other.predict_proba(X)).max() > 0.01
     sets = Memberships([([0], [1])], "cloud", 0.1, 5, torch.device("cpu"))

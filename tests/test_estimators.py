@@ -23,7 +23,7 @@ from torchbelief.estimators import base
 FAMILIES = {
     "EBRB": {},
     "CompactBRB": {"n_steps": 60, "distill": False},
-    "BRB": {"n_steps": 12, "n_restarts": 1},
+    "BRB": {"n_steps": 30, "n_restarts": 1},
     "Cloud": {"n_steps": 40},
 }
 QUICK = [

@@ -137,7 +137,10 @@ def _plausibilities(beliefs: Tensor) -> Tensor:
     """Each grade's belief plus the source's ignorance, and last that ignorance, in float64."""
     # Rounding must not pass for ignorance, which would hide a total conflict.
     ignorance = without_rounding(1 - check_beliefs(beliefs), 2 * torch.finfo(beliefs.dtype).eps)
-    return torch.cat([beliefs + ignorance[..., None], ignorance[..., None]], -1)
+    # With the short axis of the grades outermost in memory, each pass is vectorised.
+    by_grade = ignorance.new_zeros(beliefs.shape[-1] + 1, *ignorance.shape)
+    by_grade[:-1] = beliefs.movedim(-1, 0)
+    return by_grade.add_(ignorance).movedim(0, -1)
 
 
 def combine_normalised(plausibilities: Tensor, weights: Tensor) -> Belief[Tensor]:

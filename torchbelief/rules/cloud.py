@@ -18,8 +18,8 @@ from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.matching import relative_weights
 
 MATCHINGS = ("average", "geometric")
-# A cloud's membership three entropies from its centre. A rule fires above it.
-_THRESHOLD = math.exp(-4.5)
+# A rule fires above this: a cloud's membership three entropies out; or all but zero, in a product.
+_THRESHOLDS = {"average": math.exp(-4.5), "geometric": math.exp(-59)}
 
 
 class CloudBRB(RuleBase):
@@ -164,7 +164,7 @@ class CloudBRB(RuleBase):
         return checked_rows(x, self.antecedents.shape[1], self.antecedents.device)
 
     def _strangeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The weighted squared distance to the nearest rule, and the share of the row that is known."""
+        """The weighted squared distance to the nearest rule, and the known share of the row."""
         rules, weights = Evidence(self), self.attribute_weights
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
@@ -210,8 +210,7 @@ class Evidence:
                 share = (weights[..., None, :] * present) @ self._tests
                 mean = (mean / share.masked_fill(share == 0, 1)).masked_fill(share == 0, -torch.inf)
             match = mean.clamp(min=-60).exp()
-        threshold = _THRESHOLD if self._sets.shape == "cloud" else math.exp(-59)
-        return nn.functional.threshold(match, threshold, 0)
+        return nn.functional.threshold(match, _THRESHOLDS[self._module.matching], 0)
 
     def support(self, rows: Tensor, rule_weights: Tensor, attribute_weights: Tensor) -> Tensor:
         """(..., Q, N): each class's sum of log(1 + mass / ignorance) over the discounted rules."""

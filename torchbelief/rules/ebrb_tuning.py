@@ -3,9 +3,7 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
-from scipy.optimize import OptimizeResult, minimize
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -13,6 +11,7 @@ from torchbelief.rules.activation import cut_off, keep_strongest
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.leave_one_out import LeaveOneOut, Neighbourhood
 from torchbelief.rules.matching import GAUSSIAN_MATCHINGS, log_similarity
+from torchbelief.rules.training import descend
 
 # The sample has a fixed size, so that tuning takes time linear in the number of rules.
 _HELD_OUT_ROWS = 4096
@@ -20,9 +19,7 @@ _NEIGHBOURS = 96
 _CELLS = 2**23
 _ROUNDS = 5
 _STEPS_PER_ROUND = 20
-_LEAST_GAIN = 1e-4
-# The loss is shallow in the logarithms, so BFGS starts with steps this much longer than usual.
-_FIRST_STEP = 5.0
+_RATE = 0.2
 # How far a logarithm may move in a round, before its sample of rules no longer stands for all.
 _REACH = 3.0
 _SETTLED = 0.4
@@ -48,7 +45,7 @@ def learn_matching(
     """Set sigma, the attribute weights or both, on a module from `merge_copies`.
 
     Each round draws a neighbourhood under the current values, and minimises the leave-one-out loss
-    on it by BFGS, with gradients from autograd. The activation cut-off plays no part.
+    on it by descent, with gradients from autograd. The activation cut-off plays no part.
     `twins` is from `twins_are_evidence`.
     """
     sigma = sigma and module.matching in GAUSSIAN_MATCHINGS
@@ -141,36 +138,14 @@ def _loss(
 
 
 def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor, reach: Tensor) -> Tensor:
-    """BFGS within `reach` of `start`.
+    """Descend within `reach` of `start`."""
+    logs = start.clone().requires_grad_()
 
-    SciPy's L-BFGS-B has bounds of its own, but wakes BLAS threads that then fight with torch's.
-    """
+    def stay_within_reach(done: float) -> None:
+        logs.clamp_(start - reach, start + reach)
 
-    def bounded(step: Tensor) -> Tensor:
-        return start + reach * (step * _FIRST_STEP / _REACH).tanh()
-
-    def with_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        step = torch.from_numpy(point).requires_grad_()
-        with torch.enable_grad():
-            value = loss(bounded(step))
-        return value.item(), torch.autograd.grad(value, step)[0].numpy()
-
-    history = [math.inf]
-
-    def stop_when_flat(intermediate_result: OptimizeResult) -> None:
-        history.append(intermediate_result.fun)
-        if len(history) > 3 and history[-3] - history[-1] < _LEAST_GAIN:
-            raise StopIteration
-
-    found = minimize(
-        with_gradient,
-        np.zeros(len(start)),
-        jac=True,
-        method="BFGS",
-        callback=stop_when_flat,
-        options={"maxiter": _STEPS_PER_ROUND, "gtol": 1e-4},
-    )
-    return bounded(torch.from_numpy(found.x))
+    descend(lambda: loss(logs), {logs: _RATE}, _STEPS_PER_ROUND, after_step=stay_within_reach)
+    return logs.detach()
 
 
 @torch.no_grad()

@@ -79,7 +79,9 @@ def learn_familiarity(
     offsets = (values.clamp(low, high) - middle).nan_to_num()
     first, last, _ = attributes.extent
     reach = (high - low).where(high > low, (last - first).where(last > first, 1))
-    deviations = reach * (offsets / reach).std(0, correction=0).clamp(min=0.1)
+    deviations = reach * ((offsets - offsets.mean(0)) / reach).square().mean(0).sqrt().clamp(
+        min=0.1
+    )
 
     used = importance > 0
     numeric_used = used[: attributes.n_numeric]
