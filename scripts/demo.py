@@ -13,10 +13,8 @@ def main() -> None:
     y = iris.target_names[iris.target]
     X, held_out, y, truth = train_test_split(X, y, stratify=y, random_state=0)
 
-    model = tb.EBRBClassifier().fit(X, y)
-    weights = zip(X.columns, model.attribute_weights_, strict=True)
-    print(f"{len(model.rules_)} rules; held-out accuracy {model.score(held_out, truth):.1%}")
-    print("attribute weights:", ", ".join(f"{name} {weight:.2f}" for name, weight in weights))
+    model = tb.CompactBRBClassifier().fit(X, y)
+    print(*model.rules_.text, f"held-out accuracy {model.score(held_out, truth):.1%}", sep="\n")
 
     flower = held_out.iloc[[model.predict_proba(held_out).max(1).argmin()]]
     for title, row in {

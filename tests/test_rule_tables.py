@@ -264,7 +264,7 @@ def test_any_cell_gives_a_model_or_a_clear_error(data, case):
             "about ",
             "warm",
             "usual",
-            "spread",
+            " +/- ",
             "clean",
             "0.5",
             "sharpness",

@@ -39,8 +39,14 @@ def test_reproduction_gives_the_independently_measured_errors(run, tmp_path):
     assert (tmp_path / "results" / "ebrb.png").stat().st_size > 10_000
 
 
+def test_the_cloud_reproduction_shows_the_papers_partition(run):
+    output = run("reproduce_cloud.py", "--shuffles", "1", "--runs", "2")
+    assert float(re.search(r"^average +4,3,4,4 +(\S+)", output, re.MULTILINE)[1]) > 93
+    assert output.count("The paper: ") == 8
+
+
 def test_benchmarks_run_at_a_small_scale(run, device):
-    names = ["predict", "skipping", "fit", "agreement"]
+    names = ["predict", "skipping", "fit", "agreement", "compact_predict", "families"]
     output = run("benchmark.py", *names, "--scale", "0.01", "--device", str(device))
     assert re.findall(r"^## (\w+)", output, re.MULTILINE) == names
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchbelief.rules import About, Among, CompactBRB
 from torchbelief.tables.phrases import Terms, read_number, split_item, split_list, write_number
 from torchbelief.tables.rule_sheet import Sheet
-from torchbelief.tables.rule_table import RuleTable, read_note, read_weight
+from torchbelief.tables.rule_table import RuleTable
 
 # A table's numbers are this close to the model's, as a share of a condition's width.
 TABLE_PRECISION = 1e-4
@@ -49,23 +50,17 @@ def read_rules(sheet: Sheet, table: RuleTable, **arguments: Any) -> CompactBRB:
     for row in sheet.notes("sharpness"):
         raise sheet.error(row, sheet.own["rule"], "this row belongs to a grid's table")
     premises: list[dict[int, About | Among]] = [{} for _ in sheet.rules]
-    spreads, usual_rows = read_note(sheet, "spread", _read_spread, math.inf), []
+    usual, usual_cells = sheet.notes("usual"), []
     for index, (column, terms) in enumerate(zip(sheet.attributes, table.terms, strict=True)):
         cells = sheet.read(sheet.rules, column, partial(_read_condition, terms=terms), None)
         for premise, condition in zip(premises, cells, strict=True):
             if condition is not None:
                 premise[index] = condition
-        parse: Any = read_number if terms.values else terms.index
-        usual_rows.append(sheet.read(sheet.notes("usual"), column, parse, math.nan))
-        for row, value in zip(sheet.notes("usual"), usual_rows[-1], strict=True):
-            if spreads and math.isnan(value) and spreads[index] < math.inf:
-                raise sheet.error(row, column, "a column with a spread needs a usual value")
-    if len(sheet.notes("usual")):
-        if spreads is None:
-            raise sheet.error(
-                sheet.notes("usual")[0], sheet.own["rule"], "there is no 'spread' row"
-            )
-        arguments |= {"usual_rows": list(zip(*usual_rows, strict=True)), "spreads": spreads}
+        usual_cells.append(
+            sheet.read(usual, column, partial(_read_usual, terms=terms), (0.0, math.inf))
+        )
+    if len(usual):
+        arguments["usual_rows"], arguments["spreads"] = np.array(usual_cells).T
     return CompactBRB(premises, references=[terms.values for terms in table.terms], **arguments)
 
 
@@ -80,18 +75,9 @@ def write_rules(module: CompactBRB, table: RuleTable) -> pd.DataFrame:
     ]
     notes = []
     if module.familiarity:
-        spreads = module.familiarity.spreads.tolist()
-        notes.append(("spread", [write_number(s) if s < math.inf else "" for s in spreads]))
-        for row in module.familiarity.usual_rows.tolist():
-            cells = [
-                ""
-                if spread == math.inf
-                else write_number(value)
-                if terms.values
-                else terms.write(int(value))
-                for value, spread, terms in zip(row, spreads, table.terms, strict=True)
-            ]
-            notes.append(("usual", cells))
+        usual = module.familiarity.usual_rows.tolist(), module.familiarity.spreads.tolist()
+        for values, spreads in zip(*usual, strict=True):
+            notes.append(("usual", list(map(_write_usual, values, spreads, table.terms))))
     return table.write(conditions, notes)
 
 
@@ -148,10 +134,18 @@ def _read_condition(text: str, terms: Terms) -> About | Among:
     return About(centre, low, high, missing)
 
 
-def _read_spread(text: str) -> float:
-    if (spread := read_weight(text)) == 0:
-        raise ValueError("a spread must be above 0; leave it empty to ignore the column")
-    return spread
+def _write_usual(value: float, spread: float, terms: Terms) -> str:
+    if spread == math.inf or not terms:
+        return ""
+    centre = write_number(value) if terms.values else terms.write(int(value))
+    return f"{centre} +/- {write_number(spread)}"
+
+
+def _read_usual(text: str, terms: Terms) -> tuple[float, float]:
+    centre, mark, number = text.rpartition("+/-")
+    if not mark or (spread := read_number(number)) <= 0:
+        raise ValueError(f"{text!r} should be a value and a spread above 0, like '4.3 +/- 0.5'")
+    return read_number(centre) if terms.values else terms.index(centre.strip()), spread
 
 
 def _only_and(text: str) -> None:

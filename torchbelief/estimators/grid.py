@@ -117,7 +117,7 @@ class GridEstimator(TabledEstimator):
 
     def _read(self, sheet: Sheet, table: RuleTable, **arguments: Any) -> BRB:
         inputs.check_choice(self.connective, "connective", _CONNECTIVES)
-        for row in [*sheet.notes("usual"), *sheet.notes("spread")]:
+        for row in sheet.notes("usual"):
             raise sheet.error(row, sheet.own["rule"], "this row belongs to a compact model's table")
         pairs = zip(sheet.attributes, table.terms, strict=True)
         named = [sheet.read(sheet.rules, column, terms.index, -1) for column, terms in pairs]

@@ -36,8 +36,9 @@ _FLUSH = np.float32(40)
 # Capping the odds moves a belief by about the square of this.
 _LEAST_REST = np.float32(2e-4)
 _ROWS_PER_TASK = 2**16
-# Gradients are summed over parts of a fixed size, so that the thread count cannot change them.
-_ROWS_PER_SUM = 512
+# Smaller batches, as in training, run inline: between them torch's own threads are still spinning.
+# Gradients are summed over parts of this size, so that the thread count cannot change them.
+_ROWS_PER_PART = 2048
 
 
 class Layout(NamedTuple):
@@ -110,14 +111,15 @@ class Plan:
             scratch = self._scratch(rules)
             _beliefs(self._layout, self._conditions, rules, scratch, cells, first, last, output)
 
-        run_in_parts(task, len(rows), self._work_per_row(rules), _ROWS_PER_TASK)
+        work = self._work_per_row(rules) if len(rows) >= _ROWS_PER_PART else 0
+        run_in_parts(task, len(rows), work, _ROWS_PER_TASK)
         return output
 
     def gradient(
         self, arrays: Sequence[np.ndarray], rows: np.ndarray, upstream: np.ndarray
     ) -> Rules:
         """The gradient of ``(upstream * beliefs).sum()``."""
-        rules, n_parts = Rules(*arrays), max(1, min(16, len(rows) // _ROWS_PER_SUM))
+        rules, n_parts = Rules(*arrays), max(1, min(16, len(rows) // _ROWS_PER_PART))
         size, cells = math.ceil(len(rows) / n_parts / WIDTH) * WIDTH, _Rows.of(rows)
         parts = [Rules(*(np.zeros(a.shape, a.dtype) for a in rules)) for _ in range(n_parts)]
 

@@ -6,20 +6,21 @@ from torch import Tensor
 _ROUNDS = 6
 
 
-def cluster_means(
-    features: Tensor, weights: Tensor, k: int, generator: torch.Generator, *others: Tensor
-) -> list[Tensor]:
-    """Each of `k` clusters' mean of `features` (Q, F), and of each of `others` (Q, ...).
+def clusters(features: Tensor, weights: Tensor, k: int, generator: torch.Generator) -> Tensor:
+    """Each row's share of each of `k` clusters, (k, Q): a product with it gives their means.
 
     A few rounds suffice as a start. scikit-learn's set-up alone would take longer, once per class.
     """
     seeds = torch.multinomial(weights, k, replacement=k > len(weights), generator=generator)
+    features, own = features.float(), torch.arange(k, device=seeds.device)
     # A cluster that loses all its rows stays at its seed.
-    anchor = torch.nn.functional.one_hot(seeds, len(weights)) * 1e-9 * weights[seeds, None]
-    centres = features[seeds]
+    rows = torch.cat([torch.arange(len(weights), device=seeds.device), seeds])
+    masses, centres = torch.cat([weights, 1e-9 * weights[seeds]]), features[seeds]
     for _ in range(_ROUNDS):
-        nearest = torch.addmm(centres.square().sum(1), features, centres.T, alpha=-2).argmin(1)
-        members = anchor.scatter_add(0, nearest[None], weights[None])
-        members /= members.sum(1, keepdim=True)
-        centres = members @ features
-    return [centres, *(members @ other.double() for other in others)]
+        distance = torch.addmm(centres.square().sum(1), features, centres.T, alpha=-2)
+        cluster = torch.cat([distance.min(1).indices, own])
+        shares = masses / cluster.bincount(masses)[cluster]
+        centres = torch.zeros_like(centres).index_add_(
+            0, cluster, features[rows] * shares[:, None].float()
+        )
+    return weights.new_zeros(k, len(weights)).index_put_((cluster, rows), shares, accumulate=True)

@@ -42,7 +42,7 @@ class CompactBRB(RuleBase):
         The grades of a regression, increasing.
     attribute_weights : Tensor of shape (T,), optional
         How much ignorance each missing input adds. By default, by how many rules test it.
-    usual_rows, spreads : Tensors of shape (P, T) and (T,), optional
+    usual_rows, spreads : Tensors of shape (P, T), optional
         Ignorance rises with the distance to the nearest usual row, in spreads. Without them it
         rises where no rule matches.
     honest_ignorance, backend, dtype
@@ -86,7 +86,9 @@ class CompactBRB(RuleBase):
             attribute_weights = uses if uses.any() else None
         weights = relative_weights(attribute_weights, torch.ones_like(uses))
         self.register_buffer("attribute_weights", weights)
-        self.familiarity = None if usual_rows is None else Familiarity(usual_rows, spreads, uses)
+        self.familiarity = (
+            None if usual_rows is None else Familiarity(usual_rows, spreads, len(uses), uses.device)
+        )
 
     @property
     def n_rules(self) -> int:

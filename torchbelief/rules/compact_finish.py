@@ -16,6 +16,7 @@ from torchbelief.rules.training import Examples
 # Edges and centres are rounded by up to this share of a condition's width.
 _PRECISION = 0.04
 _SAMPLE = 1024
+_USUAL_ROWS_PER_RULE = 3
 
 
 def finish(
@@ -51,8 +52,10 @@ def finish(
     importance = ((say / say.max()).nan_to_num().clamp(min=0.01) * used if used.any() else say + 1)[
         back
     ]
-    familiarity = learn_familiarity(examples, attributes, importance, len(order), generator)
+    n_usual = _USUAL_ROWS_PER_RULE * len(order)
+    familiarity = learn_familiarity(examples, attributes, importance, n_usual, generator)
     spreads = familiarity.spreads.numpy()
+    is_numeric = [grid is not None for grid in attributes.to_lists()]
     arguments = {
         "premises": [premises[rule] for rule in order],
         "beliefs": beliefs[order],
@@ -60,8 +63,10 @@ def finish(
         "rule_weights": weights[order],
         "utilities": module.utilities,
         "attribute_weights": to_precision(importance.numpy(), np.array(0.01)),
-        "usual_rows": to_precision(familiarity.usual_rows.numpy(), np.minimum(spreads / 30, 1e300)),
-        "spreads": to_digits(spreads, 3),
+        "usual_rows": to_precision(
+            familiarity.usual_rows.numpy(), np.where(is_numeric, spreads / 30, 1)
+        ),
+        "spreads": to_digits(spreads, 2),
     }
     return arguments, coverage[order]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchbelief.evidence.transform import distribute, locate
-from torchbelief.rules.clusters import cluster_means
+from torchbelief.rules.clusters import clusters
 from torchbelief.rules.compact import CompactBRB
 from torchbelief.rules.conditions import Among
 from torchbelief.rules.training import Examples
@@ -48,7 +48,7 @@ def first_rules(
     conditions, owner = module.conditions, module.conditions.owner
     n_numeric, n_attributes = conditions.attributes.n_numeric, len(references)
 
-    def clusters(group: Examples, k: int) -> list[Tensor]:
+    def cluster_means(group: Examples, k: int) -> list[Tensor]:
         group = group.sample(_ROWS_PER_CLUSTER * k, generator)
         rows = conditions.attributes.arrange(group.rows)
         positions = conditions.positions(rows).masked_fill(rows[:, :n_numeric].isnan(), 0.5)
@@ -61,18 +61,18 @@ def first_rules(
             level = torch.add(*locate(group.targets, utilities)) / (n_grades - 1)
             features.append(level[:, None] * _TARGET_SCALE * math.sqrt(n_attributes))
             beliefs = distribute(group.targets, utilities)
-        joined = torch.cat(features, 1)
-        return cluster_means(joined, group.weights, k, generator, positions, slots, beliefs)[1:]
+        members = clusters(torch.cat(features, 1), group.weights, k, generator)
+        return [members @ part.double() for part in (positions, slots, beliefs)]
 
     if utilities is None:
         masses = examples.targets.long().bincount(examples.weights).tolist()
         found = [
-            clusters(examples.take(examples.targets == grade), k)
+            cluster_means(examples.take(examples.targets == grade), k)
             for grade, k in enumerate(_apportion(masses, n_rules))
             if k
         ]
     else:
-        found = [clusters(examples, n_rules)]
+        found = [cluster_means(examples, n_rules)]
     centres, shares, beliefs = (torch.cat(part) for part in zip(*found, strict=True))
 
     slope = _SLOPE * math.sqrt(_FEW_ATTRIBUTES / max(n_attributes, _FEW_ATTRIBUTES))

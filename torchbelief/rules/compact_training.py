@@ -28,7 +28,8 @@ _RATES = {
 }
 _TINY_TABLE, _SMALL_TABLE = 30, 5000
 _STEPS, _MOST_STEPS, _ROWS_FOR_MORE_STEPS = 600, 4000, 20_000
-_SMALL_BATCH, _LARGE_BATCH = 256, 1024
+_SMALL_BATCH, _LARGE_BATCH = 256, 768
+_LARGE_PACE = 1.6
 _LEAST_GAPS = 10
 # Refining takes smaller steps, and its prior lets a value move by about this many of the usual.
 _REFINING_PACE, _REFINING_REACH = 0.3, 5
@@ -62,7 +63,8 @@ def learn_rules(
     gaps = module.conditions.attributes.arrange(gaps)
     pruner = Pruner(module, lesson, loss, gaps, n_conditions, n_rows, generator)
     sparsity = _sparsity(module, _LASSO[module.utilities is not None] / n_rows)
-    _train(module, lesson, loss, sparsity, pruner, 1.0, n_rows, n_steps, generator, verbose)
+    pace = 1.0 if n_rows < _SMALL_TABLE else _LARGE_PACE
+    _train(module, lesson, loss, sparsity, pruner, pace, n_rows, n_steps, generator, verbose)
     return finish(module, examples, gaps, generator)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import cycle, pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -18,8 +19,7 @@ _HELD_OUT_ROWS = 4096
 _NEIGHBOURS = 96
 _CELLS = 2**23
 _ROUNDS = 5
-_STEPS_PER_ROUND = 20
-_RATE = 0.2
+_STEPS_PER_ROUND, _BATCH, _RATE = 20, 600, 0.2
 # How far a logarithm may move in a round, before its sample of rules no longer stands for all.
 _REACH = 3.0
 _SETTLED = 0.4
@@ -123,12 +123,20 @@ def _loss(
     bias = near.log_weight.masked_fill(terms.sum(-1).isneginf(), -torch.inf)
     terms = terms.nan_to_num_(neginf=0)
 
+    n_batches = math.ceil(len(bias) / _BATCH)
+    edges = [len(bias) * part // n_batches for part in range(n_batches + 1)]
+    batches = cycle(starmap(slice, pairwise(edges)))
+
     def loss(logs: Tensor) -> Tensor:
-        score = terms @ rates(logs).float() + bias
+        rows = next(batches)
+        score = terms[rows] @ rates(logs).float() + bias[rows]
         # Negligible rules are held at a floor, since subnormal numbers are slow.
-        floor = (score.detach().amax(1, keepdim=True) - 30).where(bias.isfinite(), -torch.inf)
-        errors = held_out.errors(near.belief(score.maximum(floor), module.n_grades))
-        error = errors @ held_out.importance
+        floor = (score.detach().amax(1, keepdim=True) - 30).where(bias[rows].isfinite(), -torch.inf)
+        own = Neighbourhood._make(field if field is None else field[rows] for field in near)
+        errors = held_out.errors(own.belief(score.maximum(floor), module.n_grades), rows)
+        error = (
+            errors @ held_out.importance[rows] / held_out.importance[rows].sum().clamp(min=1e-30)
+        )
         # Both are on the scale of a log likelihood per row, against which the priors are set.
         misfit = 2 * error if module.utilities is None else (error + 1e-12).log() / 2
         prior = _WEIGHT_PRIOR * logs[1:].square().sum()

@@ -132,18 +132,18 @@ class LeaveOneOut:
             None if fraction is None else fraction[rules].float().cpu(),
         )
 
-    def errors(self, result: Belief[Tensor]) -> Tensor:
+    def errors(self, result: Belief[Tensor], rows: slice = slice(None)) -> Tensor:
         """Each row's Brier score or, in a regression, its squared error.
 
         Beyond the targets' usual spread that grows only as a logarithm, so no outlier dominates.
         """
         if self.module.utilities is None:
-            own = result.belief.gather(1, self.targets.long()[:, None])[:, 0]
+            own = result.belief.gather(1, self.targets[rows, None].long())[:, 0]
             return (result.belief.square().sum(1) - 2 * own + 1).double()
         utilities = self.module.utilities.cpu()
         centre = self.targets.median()
         predicted = result.belief.double() @ (utilities - centre)
-        return ((predicted - (self.targets - centre)) / self.spread).square().log1p()
+        return ((predicted - (self.targets[rows] - centre)) / self.spread).square().log1p()
 
 
 def twins_are_evidence(module: EBRB, merged: EBRB) -> bool:

@@ -16,7 +16,7 @@ from torchbelief.tables.reading import read_texts
 Value = TypeVar("Value")
 
 OWN_COLUMNS = ("rule", "join", "weight", "frozen", "support")
-NOTES = ("references", "categories", "attribute weights", "sharpness", "spread", "usual")
+NOTES = ("references", "categories", "attribute weights", "sharpness", "usual")
 _SPELLINGS = {"reference": "references", "category": "categories", "attribute weight": NOTES[2]}
 _HEADER = re.compile(r"(if|then)[\s_:](.+)", re.IGNORECASE | re.DOTALL)
 _MOST_CELLS = 50_000_000

@@ -64,7 +64,7 @@ class RuleTable:
             beliefs,
             weights,
             np.array(sheet.read(sheet.rules, sheet.own.get("frozen"), _read_flag, False)),
-            read_note(sheet, "attribute weights", read_weight, 1.0),
+            _read_attribute_weights(sheet),
         )
 
     def write(
@@ -114,12 +114,15 @@ def read_weight(text: str) -> float:
     return weight
 
 
-def read_note(sheet: Sheet, kind: str, parse: Any, empty: float) -> list[float] | None:
-    """The number for each attribute in the one row of this kind, if there is one."""
-    rows = sheet.notes(kind)
-    if len(rows) > 1:
-        raise sheet.error(rows[1], sheet.own["rule"], f"there is already a row {kind!r}")
-    return [sheet.read(rows, c, parse, empty)[0] for c in sheet.attributes] if len(rows) else None
+def _read_attribute_weights(sheet: Sheet) -> list[float] | None:
+    rows = sheet.notes("attribute weights")
+    if len(rows) == 0:
+        return None
+    weights = [sheet.read(rows, column, read_weight, 1.0)[0] for column in sheet.attributes]
+    if len(rows) > 1 or not any(weights):
+        problem = "a table has one row of attribute weights, and they are not all 0"
+        raise sheet.error(rows[-1], sheet.own["rule"], problem)
+    return weights
 
 
 def has_utilities(sheet: Sheet) -> bool:
