@@ -76,3 +76,14 @@ def plots():
     X.loc[10::17, "trees"] = pd.NA
     X.loc[11::23, "zone"] = None
     return X, y
+
+
+@pytest.fixture(scope="session")
+def rough_cases():
+    return json.loads((Path(__file__).parent / "data" / "rough.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def rotor():
+    table = pd.read_csv(Path(__file__).parent / "data" / "rotor-faults.csv")
+    return table.iloc[:, :-1], table["fault"]

@@ -11,25 +11,34 @@ __all__ = [
     "CloudClassifier",
     "CompactBRBClassifier",
     "CompactBRBRegressor",
+    "Discretizer",
     "EBRBClassifier",
     "EBRBRegressor",
+    "NeighborhoodReducer",
+    "RoughReducer",
+    "RoughRuleClassifier",
     "evidence",
     "load",
     "read_table",
+    "rough",
     "rules",
     "save",
 ]
 
 if TYPE_CHECKING:
-    from torchbelief import evidence, rules
+    from torchbelief import evidence, rough, rules
     from torchbelief.estimators import (
         BRBClassifier,
         BRBRegressor,
         CloudClassifier,
         CompactBRBClassifier,
         CompactBRBRegressor,
+        Discretizer,
         EBRBClassifier,
         EBRBRegressor,
+        NeighborhoodReducer,
+        RoughReducer,
+        RoughRuleClassifier,
     )
     from torchbelief.evidence import Belief
     from torchbelief.store import load, save
@@ -37,8 +46,8 @@ if TYPE_CHECKING:
 
 # torch and scikit-learn take seconds to import, so each name loads on first use.
 _PACKAGE_OF = {
+    **{name: "estimators" for name in __all__ if name[0].isupper()},
     "Belief": "evidence",
-    **{name: "estimators" for name in __all__ if name.endswith(("Classifier", "Regressor"))},
     "load": "store",
     "read_table": "tables",
     "save": "store",

@@ -13,6 +13,7 @@ import torchbelief as tb
 from torchbelief.estimators.compact_text import holds_compact_rules
 from torchbelief.estimators.grid import GridEstimator
 from torchbelief.tables import read_table
+from torchbelief.tables.cells import is_number
 from torchbelief.tables.columns import Columns, Lookup, listing
 from torchbelief.tables.rule_sheet import Sheet
 from torchbelief.tables.rule_table import has_utilities
@@ -21,7 +22,13 @@ from torchbelief.tables.rule_table import has_utilities
 _MOST_NUMBERED_CLASSES = 10
 _LEAST_ROWS_FOR_IDENTIFIER = 10
 _DATE = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?"
-_FAMILIES = {"compact": "CompactBRB", "ebrb": "EBRB", "brb": "BRB", "cloud": "Cloud"}
+_FAMILIES = {
+    "compact": "CompactBRB",
+    "ebrb": "EBRB",
+    "brb": "BRB",
+    "cloud": "Cloud",
+    "rough": "RoughRule",
+}
 _TASKS = {"classification": "Classifier", "regression": "Regressor"}
 
 
@@ -51,7 +58,13 @@ def choose_family(family: str | None, rules: Path | None, task: str | None) -> t
         raise ValueError(f"--rules is for --model compact or brb, not {family}")
     sheet = Sheet(rules)
     family = family or ("compact" if holds_compact_rules(sheet) else "brb")
-    task = task or ("regression" if has_utilities(sheet) else "classification")
+    if task is None:
+        task = "regression" if has_utilities(sheet) else "classification"
+        if task == "classification" and all(map(is_number, sheet.grades.values())):
+            note(
+                f"the grades of {rules} are read as classes; "
+                "for a regression, give their values in its 'references' row"
+            )
     return str(family), estimator_class(family, task).from_table(rules)
 
 
@@ -148,7 +161,16 @@ def make_model(
     family: str, problem: Problem, settings: Sequence[str], device: str, rules: Path | None
 ) -> Any:
     given = {} if rules is None else {"rules": str(rules)}
-    model = estimator_class(family, problem.task)(device=device, verbose=True, **given)
+    return configured(estimator_class(family, problem.task)(**given), settings, device)
+
+
+def set_if_known(model: Any, **parameters: Any) -> Any:
+    """The rough family has no device, and shows no progress."""
+    return model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+
+
+def configured(model: Any, settings: Sequence[str], device: str) -> Any:
+    set_if_known(model, device=device, verbose=True)
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or name not in model.get_params():
@@ -170,7 +192,7 @@ def _parse_value(text: str) -> Any:
 
 def fit(problem: Problem, model: Any, output: Path) -> None:
     model.fit(problem.X, problem.y)
-    tb.save(model.set_params(verbose=False), output)
+    tb.save(set_if_known(model, verbose=False), output)
     print(
         f"fitted {model.module_.n_rules:,} rules on {problem.X.shape[1]} columns, and saved {output}"
     )

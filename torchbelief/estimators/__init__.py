@@ -2,8 +2,11 @@
 
 from torchbelief.estimators.cloud import CloudClassifier
 from torchbelief.estimators.compact import CompactBRBClassifier, CompactBRBRegressor
+from torchbelief.estimators.discretizer import Discretizer
 from torchbelief.estimators.ebrb import EBRBClassifier, EBRBRegressor
 from torchbelief.estimators.grid import BRBClassifier, BRBRegressor
+from torchbelief.estimators.reducers import NeighborhoodReducer, RoughReducer
+from torchbelief.estimators.rough_rules import RoughRuleClassifier
 
 __all__ = [
     "BRBClassifier",
@@ -11,6 +14,10 @@ __all__ = [
     "CloudClassifier",
     "CompactBRBClassifier",
     "CompactBRBRegressor",
+    "Discretizer",
     "EBRBClassifier",
     "EBRBRegressor",
+    "NeighborhoodReducer",
+    "RoughReducer",
+    "RoughRuleClassifier",
 ]

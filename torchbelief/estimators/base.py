@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from torchbelief.estimators.inputs import as_device, as_table, as_target, to_numpy
+from torchbelief.estimators.inputs import as_device, to_numpy
+from torchbelief.estimators.table_base import TableClassifier, TableEstimator
 from torchbelief.evidence import Belief, utility, utility_bounds
 from torchbelief.evidence.belief import shift_to_ignorance
-from torchbelief.tables import Columns
 
 _CELLS_PER_BATCH = {"cpu": 2**20, "cuda": 2**25}
 
 
-class BeliefEstimator(BaseEstimator):
+class BeliefEstimator(TableEstimator):
     """A subclass fits `columns_`, and a `module_` that is a `RuleBase`."""
 
     # Parameters that the module follows after `fit`.
@@ -29,7 +29,6 @@ class BeliefEstimator(BaseEstimator):
     device: Any
     verbose: bool
     honest_ignorance: bool
-    columns_: Columns
     module_: Any
 
     def predict_belief(self, X: Any) -> Belief[Any]:
@@ -127,43 +126,11 @@ class BeliefEstimator(BaseEstimator):
     def _decide(self, joint: Belief[Tensor]) -> Tensor:
         raise NotImplementedError
 
-    def _label(self, decision: Any) -> Any:
-        return decision
-
     def _detail(self, result: Belief[Tensor]) -> Tensor:
         raise NotImplementedError
 
     def _detail_names(self) -> list[str]:
         raise NotImplementedError
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "module_" in vars(self)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""
-        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
-
-    def _set_columns(self, columns: Columns, X: Any) -> None:
-        self.columns_ = columns
-        self.n_features_in_ = len(columns.names)
-        self.__dict__.pop("feature_names_in_", None)
-        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
-            self.feature_names_in_ = np.array(columns.names, dtype=object)
-
-    def _selected(self, X: Any, least_rows: int = 1) -> Any:
-        """The fitted columns of X."""
-        table = self.columns_.select(as_table(X, least_rows))
-        if table.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input"
-            )
-        return table
 
     def _prepare_module(self) -> torch.device:
         """Apply the parameters that may change after `fit`, and return the module's device."""
@@ -224,19 +191,12 @@ class BeliefEstimator(BaseEstimator):
         return outputs if isinstance(table, Tensor) else [output.numpy() for output in outputs]
 
 
-class BeliefClassifier(ClassifierMixin, BeliefEstimator):
-    classes_: np.ndarray
+class BeliefClassifier(BeliefEstimator, TableClassifier):
     class_prior_: np.ndarray
 
     def predict_proba(self, X: Any) -> Any:
         """The beliefs' proportions. `predict_belief` says how far to trust them."""
         return self._answer(X, lambda rows: [self._probabilities(self._joint(rows))])[0]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Mean accuracy."""
-        truth = as_target(y, len(X := as_table(X)), type(self).__name__).to_numpy()
-        hits = to_numpy(self.predict(X)) == truth
-        return float(np.average(hits, weights=to_numpy(sample_weight)))
 
     def _probabilities(self, joint: Belief[Tensor]) -> Tensor:
         if not self.module_.can_fire_nothing:
@@ -246,11 +206,6 @@ class BeliefClassifier(ClassifierMixin, BeliefEstimator):
 
     def _decide(self, joint: Belief[Tensor]) -> Tensor:
         return self._probabilities(joint).max(1).indices  # argmax is slow across strides
-
-    def _label(self, decision: Any) -> Any:
-        if isinstance(decision, Tensor) and self.classes_.dtype.kind in "iufb":
-            return torch.tensor(self.classes_, device=decision.device)[decision]
-        return self.classes_[to_numpy(decision)]
 
     def _detail(self, result: Belief[Tensor]) -> Tensor:
         return result.belief

@@ -165,12 +165,14 @@ class CloudClassifier(TrainedClassifier):
         named, beliefs = cloud_training.make_rules(
             examples, memberships, job.n_classes, self.correct_conflict
         )
+        filled = ~examples.rows.isnan().all(0)
         module = CloudBRB(
             sets,
             named,
             beliefs,
             matching=self.matching,
             rule_weights=None if self.learning is None else np.full(len(named), 0.5),
+            attribute_weights=filled if filled.any() else None,
             honest_ignorance=self.honest_ignorance,
             dtype=job.dtype,
             **options,

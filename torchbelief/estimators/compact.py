@@ -10,8 +10,8 @@ import torch
 from torchbelief.estimators import compact_text, inputs
 from torchbelief.estimators.fitting import Job, Trained, TrainedClassifier, TrainedRegressor
 from torchbelief.estimators.tabled import TabledEstimator
+from torchbelief.kernels import use_kernel
 from torchbelief.rules import CompactBRB
-from torchbelief.rules.base import use_kernel
 from torchbelief.rules.compact_training import learn_rules, refine_rules
 from torchbelief.tables import Columns
 from torchbelief.tables.rule_sheet import Sheet
@@ -21,6 +21,7 @@ _RULES, _RULES_PER_CLASS, _ROWS_PER_RULE = 32, 4, 4
 _REFERENCES, _GRADES = 11, 5
 # No one reads a longer list, and rare categories would only be memorised.
 _FEW_CATEGORIES, _MOST_CATEGORIES, _LEAST_ROWS_OF_CATEGORY = 32, 255, 5
+_MOST_BEYOND_REFERENCES = 0.1
 _MOST_PARAMETERS = 2**24
 
 
@@ -53,6 +54,7 @@ class CompactEstimator(TabledEstimator):
         if job.start:
             frozen = torch.from_numpy(job.start.fitted["wording_"]["frozen"])
             written, fitted = job.start.module, {}
+            self._check_references(written.conditions, job)
             arguments = refine_rules(
                 written, job.examples, frozen, n_steps, job.generator, self.verbose
             )
@@ -62,6 +64,18 @@ class CompactEstimator(TabledEstimator):
         options: dict[str, Any] = {"dtype": job.dtype}
         options |= {name: getattr(self, name) for name in self._LIVE_PARAMETERS}
         return CompactBRB(**arguments | options), fitted
+
+    def _check_references(self, conditions: Any, job: Job) -> None:
+        """Rows beyond the references all look alike to the rules."""
+        attributes = conditions.attributes
+        beyond = attributes.overshoot(attributes.arrange(job.examples.rows)) != 0
+        shares = beyond.double().mean(0) * attributes.split(conditions.active)[0].any(0)
+        if len(shares) and shares.max() > _MOST_BEYOND_REFERENCES:
+            name = job.columns.names[attributes.order[shares.argmax()]]
+            raise ValueError(
+                f"{shares.max():.0%} of the values of {name!r} lie beyond its references, where "
+                "the rules cannot tell them apart; widen the table's 'references' row"
+            )
 
     def _learn(self, job: Job, n_steps: int | None) -> tuple[dict[str, Any], torch.Tensor]:
         examples, n_classes = job.examples, job.n_classes
@@ -131,7 +145,7 @@ class CompactBRBClassifier(CompactEstimator, TrainedClassifier):
     Parameters
     ----------
     max_rules : int or "auto"
-        "auto" is 52, or 4 per class where that is more. Rules that add nothing are dropped.
+        "auto" is 32, or 4 per class where that is more. Rules that add nothing are dropped.
     max_conditions : float
         The most conditions that the rules have on average.
     rules : DataFrame or path, optional
@@ -200,7 +214,7 @@ class CompactBRBRegressor(CompactEstimator, TrainedRegressor):
     Parameters
     ----------
     grades : int, list of float or "auto"
-        How many grades span the target's range, or the grades themselves. "auto" is 3.
+        How many grades span the target's range, or the grades themselves. "auto" is 5.
     max_rules, max_conditions, rules, ...
         As in `CompactBRBClassifier`.
 

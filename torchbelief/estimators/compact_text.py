@@ -12,7 +12,7 @@ import pandas as pd
 from torchbelief.rules import About, Among, CompactBRB
 from torchbelief.tables.phrases import Terms, read_number, split_item, split_list, write_number
 from torchbelief.tables.rule_sheet import Sheet
-from torchbelief.tables.rule_table import RuleTable
+from torchbelief.tables.rule_table import RuleTable, read_terms
 
 # A table's numbers are this close to the model's, as a share of a condition's width.
 TABLE_PRECISION = 1e-4
@@ -38,10 +38,15 @@ def in_words(name: str, condition: About | Among, categories: Sequence[str] | No
 
 
 def holds_compact_rules(sheet: Sheet) -> bool:
-    """Whether any cell is more than a term."""
-    form = re.compile(r"(about|above|below) .*\)|= ?[\d.,e+-]+ ?(;|$)", re.IGNORECASE)
-    cells = (text for column in sheet.attributes for text in set(sheet.texts(sheet.rules, column)))
-    return any(map(form.search, cells))
+    """Whether it has usual rows, or a cell that is more than one of its column's terms."""
+    form = re.compile(r"^(about|above|below) +[-+.\d]|^known$|[;=]", re.IGNORECASE)
+    for column in sheet.attributes:
+        terms = read_terms(sheet, column)
+        if any(
+            form.search(t) and terms.find(t) is None for t in set(sheet.texts(sheet.rules, column))
+        ):
+            return True
+    return len(sheet.notes("usual")) > 0
 
 
 def read_rules(sheet: Sheet, table: RuleTable, **arguments: Any) -> CompactBRB:
@@ -127,10 +132,13 @@ def _read_condition(text: str, terms: Terms) -> About | Among:
         low, high = (edge, math.inf) if one_sided[1] == "above" else (-math.inf, edge)
     else:
         raise ValueError(f"unknown term {text!r}; a numeric condition reads {_FORMS}")
-    if len(terms) < 2:
+    if not terms.values or len(terms) < 2:
         raise ValueError("the 'references' row must give this column's lowest and highest value")
     if not low < centre < high:
         raise ValueError(f"the numbers of {text!r} are out of order; it should read like {_FORMS}")
+    if low >= terms.values[-1] or high <= terms.values[0]:
+        span = f"{write_number(terms.values[0])} to {write_number(terms.values[-1])}"
+        raise ValueError(f"{text!r} lies outside the references, {span}; widen those")
     return About(centre, low, high, missing)
 
 

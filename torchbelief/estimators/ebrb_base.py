@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefEstimator
@@ -109,11 +108,7 @@ class EBRBEstimator(BeliefEstimator):
     def _add_rules(self, X: Any, y: Any, sample_weight: Any, extend: bool, classes: Any) -> Self:
         """Fit, or extend the fitted rules. The estimator changes only once nothing can fail."""
         table = self._selected(X) if extend else inputs.as_table(X)
-        if extend:
-            device = self._prepare_module()
-        else:
-            home = table.device if isinstance(table, Tensor) else "cpu"
-            device = inputs.as_device(home if self.device is None else self.device)
+        device = self._prepare_module() if extend else inputs.device_for(self.device, table)
         target = inputs.as_target(y, len(table), type(self).__name__)
         weights = inputs.as_sample_weight(sample_weight, len(table))
         table, kept = to_numpy(table), np.flatnonzero(weights)

@@ -1,6 +1,5 @@
 """`fit` for the estimators that train a fixed set of rules on examples."""
 
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,8 +16,8 @@ from torchbelief.estimators.labels import (
     distinct_labels,
     label_numbers,
 )
-from torchbelief.estimators.references import check_span, grades_for, references_for, without_strays
-from torchbelief.rules.attributes import SPACINGS
+from torchbelief.estimators.references import check_span, grades_for, references_for
+from torchbelief.rules.attributes import SPACINGS, without_strays
 from torchbelief.rules.base import RuleBase
 from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
@@ -63,8 +62,6 @@ class Job(NamedTuple):
         if self.n_classes:
             return self.n_classes
         _, targets, counts, _ = map(inputs.to_numpy, self.examples)
-        if isinstance(setting, str | Integral):
-            targets = without_strays(targets)
         grades = grades_for(setting, default, spacing, targets, counts, "the target", short=True)
         return self.examples.targets.new_tensor(grades)
 
@@ -85,8 +82,7 @@ class TrainedEstimator(BeliefEstimator):
         """Learn the rules. Sample weights that are all whole numbers count as repeated rows."""
         inputs.check_flag(self.honest_ignorance, "honest_ignorance")
         table, start = inputs.as_table(X), self._start()
-        home = table.device if isinstance(table, Tensor) else "cpu"
-        device = inputs.as_device(home if self.device is None else self.device)
+        device = inputs.device_for(self.device, table)
         target = inputs.as_target(y, len(table), type(self).__name__)
         sample_weight = inputs.as_sample_weight(sample_weight, len(table))
         targets = self._targets(target, sample_weight, start)
@@ -166,6 +162,9 @@ class TrainedRegressor(TrainedEstimator, BeliefRegressor):
         values = inputs.finite_numbers(target)
         if start:
             check_span(
-                start.module.utilities.numpy(), values[sample_weight > 0], str(target.name), slack=1
+                start.module.utilities.numpy(),
+                without_strays(values[sample_weight > 0]),
+                str(target.name),
+                slack=0.25,
             )
         return Targets(values, 1.0, {})

@@ -98,6 +98,7 @@ class GridEstimator(TabledEstimator):
             return lambda examples: copy.deepcopy(start.module).to(examples.rows.device)
         inputs.check_choice(self.connective, "connective", _CONNECTIVES)
         sizes = [None if known is None else max(1, len(known)) for known in job.columns.categories]
+        filled = ~job.examples.rows.isnan().all(0)
         size = _DISJUNCTIVE_REFERENCES
         if self.connective == "and":
             n_numeric, n_cells = sizes.count(None), math.prod(filter(None, sizes))
@@ -111,6 +112,7 @@ class GridEstimator(TabledEstimator):
             references=[own or grid for own, grid in zip(sizes, grids, strict=True)],
             grades=job.grades(getattr(self, "grades", None), _GRADES, self.spacing),
             disjunctive=self.connective == "or",
+            attribute_weights=filled if filled.any() else None,
             dtype=job.dtype,
             **{name: getattr(self, name) for name in self._LIVE_PARAMETERS},
         )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import as_text
-from torchbelief.tables.phrases import Terms, read_number, write_name
+from torchbelief.tables.phrases import Terms, read_number, split_item, split_list, write_name
 
 _SUM_SLACK = 1e-5
 
@@ -56,7 +56,7 @@ def _spelled(cell: Any) -> Any:
 def _read(text: str, terms: Terms, degrees: np.ndarray) -> Any:
     """The cell's plain value; or None, after filling in `degrees`."""
     text = text.strip()
-    if terms.values is None and (terms.find(text) is not None or " = " not in text):
+    if terms.values is None and (terms.find(text) is not None or not _lists_terms(text, terms)):
         return text  # a category, perhaps an unseen one
     if terms.values is not None and "=" not in text and text[:1] in tuple("0123456789+-.,\u2212"):
         return read_number(text)
@@ -64,3 +64,9 @@ def _read(text: str, terms: Terms, degrees: np.ndarray) -> Any:
     if degrees.sum() > 1 + _SUM_SLACK:
         raise ValueError(f"the beliefs of {text!r} sum to {degrees.sum():.6g}, which is above 1")
     return None
+
+
+def _lists_terms(text: str, terms: Terms) -> bool:
+    """Whether text that is no category is a list of them, and not just an unseen one."""
+    names = [split_item(item)[0] for item in split_list(text)]
+    return " = " in text or any(terms.find(name) is not None for name in names)

@@ -101,6 +101,11 @@ def as_dtype(dtype: Any) -> torch.dtype:
     return _DTYPES[name]
 
 
+def device_for(device: Any, X: Any) -> torch.device:
+    """`device` if it is given; or that of a tensor; or the CPU."""
+    return as_device(device or (X.device if isinstance(X, Tensor) else "cpu"))
+
+
 def as_device(device: Any) -> torch.device:
     try:
         device = torch.device(device)

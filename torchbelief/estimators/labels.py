@@ -59,6 +59,7 @@ def among_grades(
         if (place := find(as_text(label))) is None:
             raise ValueError(
                 f"{name} holds {label!r}, but the rules conclude only {listing(grades.tolist())}"
+                "; for a regression, give each grade's value in the 'references' row"
             )
         classes[place] = label
         places.append(place)

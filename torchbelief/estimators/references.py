@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from torchbelief.estimators.inputs import to_numpy
-from torchbelief.rules.attributes import MAX_REFERENCES, checked_grid, place_references
+from torchbelief.rules.attributes import (
+    MAX_REFERENCES,
+    checked_grid,
+    place_references,
+    without_strays,
+)
 from torchbelief.rules.rounding import widened
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing
@@ -39,12 +44,14 @@ def grid_for(
 ) -> np.ndarray:
     """Reference values from a list of them in any order, or from their number.
 
-    With `short`, those that are placed here are rounded for reading.
+    With `short`, those that are placed here pass over strays, and are rounded for reading.
     """
     if isinstance(setting, Integral):
         if not 2 <= int(setting) <= MAX_REFERENCES:
             raise ValueError(f"{name} must number from 2 to {MAX_REFERENCES}; found {setting}")
-        placed = place_references(values, counts, int(setting), spacing)
+        placed = place_references(
+            without_strays(values) if short else values, counts, int(setting), spacing
+        )
         return widened(placed) if short else placed
     grid = np.asarray(to_numpy(setting))
     if grid.ndim != 1 or grid.dtype.kind not in "iuf" or len(grid) < 2:
@@ -91,7 +98,7 @@ def grades_for(
     """A regression's grades. `name` describes the target."""
     setting = default if isinstance(setting, str) and setting == "auto" else setting
     grades = grid_for(setting, targets, counts, spacing, "grades", short)
-    check_span(grades, targets, name, slack=0.05)
+    check_span(grades, without_strays(targets) if short else targets, name, slack=0.05)
     if len(grades) == 1:  # a constant target
         grades = grades + np.array([-1, 0, 1]) * max(1.0, abs(grades[0]))
     return grades
@@ -104,10 +111,3 @@ def check_span(grades: np.ndarray, targets: np.ndarray, name: str, slack: float)
             f"grades run from {grades[0]:g} to {grades[-1]:g}, and so cannot express "
             f"{name}, which runs from {targets.min():g} to {targets.max():g}"
         )
-
-
-def without_strays(targets: np.ndarray) -> np.ndarray:
-    """A few values far beyond all others are drawn in, or any belief in their grade would swamp it."""
-    n_strays = (len(targets) >= 30) + len(targets) // 500
-    low, high = np.sort(targets)[[n_strays, -1 - n_strays]]
-    return targets.clip(low - 2 * (high - low), high + 2 * (high - low)) if high > low else targets

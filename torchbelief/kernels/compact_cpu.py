@@ -116,9 +116,17 @@ class Plan:
         return output
 
     def gradient(
-        self, arrays: Sequence[np.ndarray], rows: np.ndarray, upstream: np.ndarray
+        self,
+        arrays: Sequence[np.ndarray],
+        rows: np.ndarray,
+        upstream: np.ndarray,
+        strain: np.ndarray,
     ) -> Rules:
-        """The gradient of ``(upstream * beliefs).sum()``."""
+        """The gradient of ``(upstream * beliefs).sum()``, plus `strain` (Q,) times each row's.
+
+        A row's strain sums log(cost) over the conditions that cost over 1, each by its rule's
+        activation weight, which counts as a constant.
+        """
         rules, n_parts = Rules(*arrays), max(1, min(16, len(rows) // _ROWS_PER_PART))
         size, cells = math.ceil(len(rows) / n_parts / WIDTH) * WIDTH, _Rows.of(rows)
         parts = [Rules(*(np.zeros(a.shape, a.dtype) for a in rules)) for _ in range(n_parts)]
@@ -127,7 +135,7 @@ class Plan:
             given = self._layout, self._conditions, rules, self._scratch(rules)
             for part in range(first, last):
                 span = part * size, min((part + 1) * size, len(rows))
-                _gradient(*given, cells, *span, upstream, parts[part])
+                _gradient(*given, cells, *span, upstream, strain, parts[part])
 
         run_in_parts(task, n_parts, 3 * size * self._work_per_row(rules), n_parts)
         return parts[0] if n_parts == 1 else Rules(*map(sum, zip(*parts, strict=True)))
@@ -307,35 +315,50 @@ def _pull_back_odds(rules: Rules, scratch: _Scratch, mass: Lanes, gradient: Rule
 
 
 @helper
+def _strained(slope: Lanes, cost: Lanes, strain: Lanes) -> Lanes:
+    return where_below(1.0, cost, slope + strain / cost, slope)
+
+
+@helper
 def _pull_back_costs(
     layout: Layout,
     conditions: _Conditions,
     rules: Rules,
     scratch: _Scratch,
+    per_activation: Lanes,
     gradient: Rules,
 ) -> None:
-    n_rules = len(rules.bias)
-    for rule in range(n_rules):
+    for rule in range(len(rules.bias)):
         slope, slots = load(scratch.slope, rule), gradient.slots[rule]
+        strain = per_activation * load(scratch.activation, rule)
         gradient.bias[rule] += total(slope)
         for condition in range(conditions.start[rule], conditions.start[rule + 1]):
             attribute = conditions.attribute[condition]
             if attribute >= len(layout.references):
+                cost = gather(rules.slots[rule], scratch.slot, attribute)
+                store(scratch.lanes, 0, _strained(slope, cost, strain))
                 for lane in range(WIDTH):
-                    slots[scratch.slot[attribute, lane]] += scratch.slope[rule, lane]
+                    slots[scratch.slot[attribute, lane]] += scratch.lanes[lane]
                 continue
             position = load(scratch.position, attribute)
             offset = position - rules.centre[rule, attribute]
             if scratch.has_gap[attribute]:
-                offset = where_below(position, _GAP, offset, 0.0)
-                slots[layout.first_slot[attribute]] += total(
-                    where_below(position, _GAP, 0.0, slope)
-                )
-            moment = slope * offset
+                offset, gap = where_below(position, _GAP, offset, 0.0), layout.first_slot[attribute]
+                of_gap = _strained(slope, splat(rules.slots[rule, gap]), strain)
+                slots[gap] += total(where_below(position, _GAP, 0.0, of_gap))
             sharpness = _sharpness(rules, rule, attribute, offset)
+            moment = _strained(slope, sharpness * offset * offset, strain) * offset
             gradient.centre[rule, attribute] -= np.float32(2) * total(moment * sharpness)
             gradient.sharpness[0, rule, attribute] += total(moment * minimum(offset, 0.0))
             gradient.sharpness[1, rule, attribute] += total(moment * maximum(offset, 0.0))
+
+
+@helper
+def _padded(values: Any, scratch: _Scratch) -> Lanes:
+    store(scratch.lanes, 0, splat(0.0))
+    for lane in range(len(values)):
+        scratch.lanes[lane] = values[lane]
+    return load(scratch.lanes, 0)
 
 
 @kernel
@@ -348,18 +371,17 @@ def _gradient(
     first: int,
     last: int,
     upstream: Any,
+    strain: Any,
     gradient: Rules,
 ) -> None:
     for start in range(first, last, WIDTH):
         stop = min(start + WIDTH, last)
         _read_rows(layout, conditions.used, scratch, rows, start, stop)
         for column in range(len(scratch.pull)):
-            store(scratch.pull, column, splat(0.0))
-            given, pull = upstream[column, start:stop], scratch.pull[column]
-            for lane in range(len(given)):
-                pull[lane] = given[lane]
+            store(scratch.pull, column, _padded(upstream[column, start:stop], scratch))
         best = _costs(layout, conditions, rules, scratch)
         mass, scale = _join(rules, scratch, best)
         _pull_back_shares(scratch, scale)
         _pull_back_odds(rules, scratch, mass, gradient)
-        _pull_back_costs(layout, conditions, rules, scratch, gradient)
+        per_activation = _padded(strain[start:stop], scratch) / mass
+        _pull_back_costs(layout, conditions, rules, scratch, per_activation, gradient)

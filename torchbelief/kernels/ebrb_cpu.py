@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchbelief.kernels.bits import pop_bit
 from torchbelief.kernels.costs_cpu import distance_bounds, tile_costs, work_per_row
 from torchbelief.kernels.lanes import (
     Lanes,
@@ -20,7 +21,6 @@ from torchbelief.kernels.lanes import (
     least,
     load,
     multiply_add,
-    pop_lane,
     store,
     total,
     where_below,
@@ -125,7 +125,7 @@ def _most_promising_tile(tiles: Tiles, queries: Queries, row: int) -> int:
         bound = distance_bounds(tiles, queries, row, run)
         if lanes_below(bound, lowest):
             lowest = least(bound)
-            tile = run * WIDTH + pop_lane(~lanes_below(lowest, bound))[0]
+            tile = run * WIDTH + pop_bit(~lanes_below(lowest, bound))[0]
     return tile
 
 
@@ -222,13 +222,13 @@ def _finish(
     for run in range(len(tiles.boxes) if mass > 0 and heavy_cost > best else 0):
         candidates = scratch.candidates[query, run]
         while candidates:
-            tile, candidates = pop_lane(candidates)
+            tile, candidates = pop_bit(candidates)
             tile += run * WIDTH
             cost = tile_costs(tiles, queries, activation, row, tile)[1]
             store(scratch.lanes, 0, _activations(cost, best, activation.cutoff))
             heavy_rules = lanes_below(cost, heavy_cost)
             while heavy_rules:
-                lane, heavy_rules = pop_lane(heavy_rules)
+                lane, heavy_rules = pop_bit(heavy_rules)
                 weight, count = min(scratch.lanes[lane] * unit, 1.0), tiles.count[tile, lane]
                 grade, fraction = tiles.grade[tile], tiles.fraction[tile, lane]
                 output.concentration[row] += (count * weight) ** 2
@@ -278,7 +278,7 @@ def _infer_block(
             for group in range(n_groups):
                 waiting = visitors[group, tile % WIDTH]
                 while waiting:
-                    query, waiting = pop_lane(waiting)
+                    query, waiting = pop_bit(waiting)
                     query += group * WIDTH
                     distance, cost = tile_costs(tiles, queries, activation, first + query, tile)
                     if lanes_below(distance, nearest[query]):

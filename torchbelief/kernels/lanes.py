@@ -206,17 +206,30 @@ def lanes_below(builder: Any, x: Any, limit: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered("<", x, limit), ir.IntType(WIDTH))
 
 
-@intrinsic
-def pop_lane(typing: Any, bits: Any) -> Any:
-    """The lowest lane whose bit is set, and the other bits."""
+def _bitwise(builder: Any, combine: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    return builder.bitcast(combine(builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)), _FLOATS)
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (value,) = arguments
-        rest = builder.and_(value, builder.sub(value, value.type(1)))
-        lane = builder.cttz(value, cgutils.true_bit)
-        return context.make_tuple(builder, signature.return_type, [lane, rest])
 
-    return types.Tuple([types.int64, types.uint64])(types.uint64), lower
+@_operation()
+def bits_and(builder: Any, a: Any, b: Any) -> Any:
+    """This and the next three take lanes as 2,048 bits."""
+    return _bitwise(builder, builder.and_, a, b)
+
+
+@_operation()
+def bits_and_not(builder: Any, a: Any, b: Any) -> Any:
+    return _bitwise(builder, lambda own, other: builder.and_(own, builder.not_(other)), a, b)
+
+
+@_operation()
+def bits_or(builder: Any, a: Any, b: Any) -> Any:
+    return _bitwise(builder, builder.or_, a, b)
+
+
+@_operation(types.uint64)
+def lanes_with_bits(builder: Any, x: Any) -> Any:
+    is_set = builder.icmp_unsigned("!=", builder.bitcast(x, _INTS), _constant(0))
+    return builder.bitcast(is_set, ir.IntType(WIDTH))
 
 
 @_operation()

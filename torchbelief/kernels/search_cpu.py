@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbelief.kernels.bits import pop_bit
 from torchbelief.kernels.costs_cpu import tile_costs, work_per_row
-from torchbelief.kernels.lanes import lanes_below, pop_lane, store
+from torchbelief.kernels.lanes import lanes_below, store
 from torchbelief.kernels.runtime import as_arrays, helper, kernel, run_in_parts
 from torchbelief.kernels.tiles import WIDTH, Activation, Queries, Tiles
 
@@ -64,6 +65,6 @@ def _search_block(
             if cheaper:
                 store(scratch, 0, cost)
             while cheaper:
-                lane, cheaper = pop_lane(cheaper)
+                lane, cheaper = pop_bit(cheaper)
                 if scratch[lane] < costs[row, 0]:
                     _replace_dearest(costs[row], lanes[row], scratch[lane], tile * WIDTH + lane)

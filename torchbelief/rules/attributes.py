@@ -140,3 +140,12 @@ def place_references(values: np.ndarray, counts: np.ndarray, n: int, spacing: st
     by_rank, by_value = ((axis - axis[0]) / (axis[-1] - axis[0]) for axis in (rank, distinct))
     level = by_rank + _EVENNESS[spacing] * (by_value - by_rank)
     return np.unique(np.interp(np.linspace(0, 1, min(n, len(distinct))), level, distinct))
+
+
+def without_strays(values: np.ndarray) -> np.ndarray:
+    """A few values far beyond all others are drawn in, or they would squeeze the rest together."""
+    known = np.sort(values[~np.isnan(values)])
+    if len(known) < 30:
+        return values
+    low, high = known[[1 + len(known) // 500, -2 - len(known) // 500]]
+    return values.clip(low - (high - low) / 2, high + (high - low) / 2) if high > low else values

@@ -78,10 +78,9 @@ def shaped(values: Any, like: Tensor, name: str) -> Tensor:
     return tensor
 
 
-def use_kernel(backend: str, obstacle: str | None) -> bool:
-    """A backend that is requested by name runs or raises."""
-    if backend not in ("auto", "fused", "torch"):
-        raise ValueError(f"backend must be 'auto', 'fused' or 'torch'; found {backend!r}")
-    if obstacle and backend == "fused":
-        raise ValueError(f"backend='fused' cannot run: {obstacle}")
-    return backend != "torch" and not obstacle
+# Its exponential is exactly zero in float64, and unlike minus infinity it survives weight decay.
+LOG_ZERO = -1e4
+
+
+def finite_log(values: Tensor) -> Tensor:
+    return values.detach().log().clamp(min=LOG_ZERO)

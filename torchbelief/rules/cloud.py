@@ -12,7 +12,7 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_dempster_support
 from torchbelief.rules import reliability
 from torchbelief.rules.activation import share_out
-from torchbelief.rules.base import RuleBase, as_data, checked_rows, shaped
+from torchbelief.rules.base import LOG_ZERO, RuleBase, as_data, checked_rows, finite_log, shaped
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.matching import relative_weights
@@ -92,8 +92,8 @@ class CloudBRB(RuleBase):
         rule_weights = shaped(rule_weights, ones, "rule_weights")
         check_unit(rule_weights, "rule_weights")
         attribute_weights = relative_weights(attribute_weights, ones.new_ones(len(sets)))
-        self.rule_logits = nn.Parameter(rule_weights.logit().to(dtype))
-        self.log_attribute_weights = nn.Parameter(attribute_weights.detach().log().to(dtype))
+        self.rule_logits = nn.Parameter(rule_weights.logit().clamp(LOG_ZERO, -LOG_ZERO).to(dtype))
+        self.log_attribute_weights = nn.Parameter(finite_log(attribute_weights).to(dtype))
 
     @property
     def n_rules(self) -> int:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchbelief.rules.attributes import without_strays
+
 PARTITIONS = ("inclusion", "frequency", "even")
 # Rounding must not decide whether a value lies exactly at a threshold.
 _TIE = 1e-12
@@ -20,7 +22,7 @@ class Partition(NamedTuple):
 
     def sets(self, values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Centres and widths, in the units of `values`. A value may be NaN."""
-        known = ~np.isnan(values)
+        values, known = without_strays(values), ~np.isnan(values)
         distinct, which = np.unique(values[known], return_inverse=True)
         if len(distinct) < 2:
             return np.append(distinct, 0)[:1], np.full(1, self.k_en / 3)

@@ -7,6 +7,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from torchbelief.evidence.combination import from_dempster_support
+from torchbelief.rules.base import finite_log
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.cloud import CloudBRB, Evidence
 from torchbelief.rules.cloud_membership import Memberships
@@ -76,10 +77,12 @@ def learn_by_gradient(
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
     logits, logs, n_rows = module.rule_logits, module.log_attribute_weights, examples.n_independent
 
+    start = logs.detach().clone()
+
     def objective() -> Tensor:
         rows, goals, weights = lesson.take(next(stream))
         support = rules.support(rows, module.rule_weights, module.attribute_weights)
-        prior = _PRIORS[0] * logits.square().sum() + _PRIORS[1] * logs.square().sum()
+        prior = _PRIORS[0] * logits.square().sum() + _PRIORS[1] * (logs - start).square().sum()
         misfit = torch.nn.functional.cross_entropy(support, goals, reduction="none") @ weights
         return misfit + prior / n_rows
 
@@ -93,11 +96,14 @@ def learn_by_search(
     rules, sample = Evidence(module), examples.sample(_JUDGED_ROWS, generator)
     like, sizes = module.rule_logits, [module.n_rules, len(module.log_attribute_weights)]
 
+    counted = module.attribute_weights > 0
+
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, device="cpu").to(like)
 
     def errors(members: Tensor) -> Tensor:
         rule_weights, shares = members.split(sizes, 1)
+        shares = shares * counted
         shares = shares / shares.sum(1, keepdim=True)
 
         def of_chunk(rows: Tensor, targets: Tensor) -> Sequence[Tensor]:
@@ -120,4 +126,4 @@ def learn_by_search(
         members, costs = trials.where(better[:, None], members), tried.minimum(costs)
     rule_weights, shares = members[costs.argmin()].split(sizes)
     module.rule_logits.copy_(rule_weights.logit())
-    module.log_attribute_weights.copy_(shares.log())
+    module.log_attribute_weights.copy_(finite_log(shares * counted))

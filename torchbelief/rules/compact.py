@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import combine_normalised
+from torchbelief.kernels import use_kernel
 from torchbelief.rules import compact_fused, reliability
 from torchbelief.rules.activation import share_out
-from torchbelief.rules.base import RuleBase, checked_rows, use_kernel
+from torchbelief.rules.base import RuleBase, checked_rows
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.conditions import Conditions, Premise
 from torchbelief.rules.consequents import Consequents
@@ -162,4 +163,4 @@ class CompactBRB(RuleBase):
 
     def _least_cost(self, rows: Tensor) -> Sequence[Tensor]:
         costs = (self.conditions.costs(rows) * ~rows.isnan()[:, None]).sum(-1)
-        return [costs.masked_fill(self.consequents.log_weights.isneginf(), torch.inf).amin(1)]
+        return [costs.masked_fill(self.consequents.weights == 0, torch.inf).amin(1)]

@@ -30,12 +30,17 @@ class Fused:
         layout = attributes.order, attributes.references, self._conditions.first_slot
         self._plan = Plan(Layout(*map(Tensor.numpy, layout)), self._conditions.active.numpy())
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        """(N + 1, Q): beliefs, and last the ignorance, for float64 rows in the user's order."""
+    def __call__(self, rows: Tensor, strain: Tensor | None = None) -> Tensor:
+        """(N + 1, Q): beliefs, and last the ignorance, for float64 rows in the user's order.
+
+        With `strain` (Q,), the backward pass also draws conditions towards the rows that their
+        rules answer: see `Plan.gradient`.
+        """
         conditions, consequents = self._conditions, self._consequents
         return _Kernel.apply(
             self._plan,
             rows.detach(),
+            strain,
             conditions.centres,
             conditions.slopes.square(),
             conditions.slot_roots.square(),
@@ -46,8 +51,8 @@ class Fused:
 
 class _Kernel(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, plan: Any, rows: Tensor, *rules: Tensor) -> Tensor:
-        context.plan = plan
+    def forward(context: Any, plan: Any, rows: Tensor, strain: Any, *rules: Tensor) -> Tensor:
+        context.plan, context.strain = plan, strain
         context.save_for_backward(rows, *rules)
         return torch.from_numpy(plan.beliefs(_arrays(rules), rows.numpy()))
 
@@ -55,8 +60,9 @@ class _Kernel(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, upstream: Tensor) -> Any:
         rows, *rules = context.saved_tensors
-        found = context.plan.gradient(_arrays(rules), rows.numpy(), upstream.contiguous().numpy())
-        return None, None, *map(torch.from_numpy, found)
+        strain = upstream.new_zeros(len(rows)) if context.strain is None else context.strain
+        found = context.plan.gradient(_arrays(rules), rows.numpy(), *_arrays([upstream, strain]))
+        return None, None, None, *map(torch.from_numpy, found)
 
 
 def _arrays(tensors: Any) -> list[Any]:

@@ -70,6 +70,7 @@ class Pruner:
         if self._closed is None and done >= _SETTLED:
             self._closed = self._conditions.slopes.abs() * self._room() > 1
             self._drop_idle_conditions(self._closed)
+            self._merge_default_rules()
             changed = True
         if self._closed is not None:
             slopes, room = self._conditions.slopes, self._room().clamp(min=1e-3)
@@ -93,6 +94,19 @@ class Pruner:
         gap_costs = conditions.slot_roots[:, conditions.first_slot[:-1]].square()
         kept |= gaps & least.isfinite() & ((gap_costs - least).abs() > 2)
         self._keep(kept, self._saliency()[1])
+
+    def _merge_default_rules(self) -> None:
+        """Rules with no condition become one."""
+        consequents = self._module.consequents
+        logs = consequents.log_weights
+        bare = (~self._conditions.active.any(1) & logs.isfinite()).nonzero()[:, 0]
+        if len(bare) > 1:
+            mean = logs[bare].softmax(0) @ consequents.beliefs[bare]
+            consequents.log_beliefs[bare[0]], logs[bare[0]] = (
+                mean.clamp(min=1e-12).log(),
+                logs[bare].logsumexp(0),
+            )
+            logs[bare[1:]] = -torch.inf
 
     def _drop_conditions(self, per_rule: float) -> None:
         active = self._conditions.active

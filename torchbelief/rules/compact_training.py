@@ -30,6 +30,8 @@ _TINY_TABLE, _SMALL_TABLE = 30, 5000
 _STEPS, _MOST_STEPS, _ROWS_FOR_MORE_STEPS = 600, 4000, 20_000
 _SMALL_BATCH, _LARGE_BATCH = 256, 768
 _LARGE_PACE = 1.6
+# Rules only compete, so without this a rule could answer rows that fail its printed conditions.
+_STRAIN = 0.06
 _LEAST_GAPS = 10
 # Refining takes smaller steps, and its prior lets a value move by about this many of the usual.
 _REFINING_PACE, _REFINING_REACH = 0.3, 5
@@ -153,7 +155,7 @@ def _train(
 
     def objective() -> Tensor:
         rows, goals, weights = lesson.take(next(stream))
-        shares = fused(rows)
+        shares = fused(rows, _STRAIN * weights)
         beliefs = (
             loss.shared_out(Belief(shares[:-1].T, shares[-1])).T if incomplete else shares[:-1]
         )

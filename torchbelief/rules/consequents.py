@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchbelief.evidence._checks import check_beliefs, check_weights, sum_slack
 from torchbelief.rules.attributes import ExactBuffers, checked_grid
-from torchbelief.rules.base import as_data, shaped
+from torchbelief.rules.base import as_data, finite_log, shaped
 
 # A belief or weight of exactly zero has no gradient, so training starts it here.
 _LEAST_START = 0.01
@@ -35,8 +35,8 @@ class Consequents(ExactBuffers):
             raise ValueError("rule_weights are all zero, so no rule can fire")
         if utilities is not None:
             utilities = shaped(checked_grid(utilities, "the grades"), beliefs[0], "utilities")
-        self.log_weights = nn.Parameter(weights.log().to(dtype))
-        self.log_beliefs = nn.Parameter(beliefs.where(totals[:, None] > 0, 1).log().to(dtype))
+        self.log_weights = nn.Parameter(finite_log(weights).to(dtype))
+        self.log_beliefs = nn.Parameter(finite_log(beliefs.where(totals[:, None] > 0, 1)).to(dtype))
         self.register_buffer("totals", totals.masked_fill(totals > 1 - sum_slack(totals), 1))
         self.register_buffer("utilities", utilities)
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_support
 from torchbelief.kernels import tiles as layout
+from torchbelief.kernels import use_kernel
 from torchbelief.rules.activation import check_share
-from torchbelief.rules.base import use_kernel
 from torchbelief.rules.ebrb_definition import Definition
 
 if TYPE_CHECKING:

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torchbelief.evidence._checks import check_beliefs, require
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.transform import to_beliefs
+from torchbelief.kernels import use_kernel
 from torchbelief.rules import reliability
 from torchbelief.rules.attributes import Attributes
-from torchbelief.rules.base import RuleBase, as_data, checked_rows, shaped, use_kernel
+from torchbelief.rules.base import RuleBase, as_data, checked_rows, finite_log, shaped
 from torchbelief.rules.consequents import Consequents
 from torchbelief.rules.grid_definition import Definition
 from torchbelief.rules.grid_layout import all_combinations, cell_index
@@ -109,7 +110,7 @@ class BRB(RuleBase):
         self.register_buffer("rule_of_cell", index, persistent=False)
 
         weights = relative_weights(attribute_weights, ones.new_ones(len(grids)))
-        self.log_attribute_weights = nn.Parameter(weights.detach().log().to(dtype))
+        self.log_attribute_weights = nn.Parameter(finite_log(weights).to(dtype))
         if not 0 < sharpness < math.inf:
             raise ValueError(f"sharpness must be a positive number; found {sharpness!r}")
         self.log_sharpness = nn.Parameter(ones.new_full((1,), math.log(sharpness), dtype=dtype))

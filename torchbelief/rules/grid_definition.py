@@ -26,7 +26,8 @@ class Definition:
 
     def __init__(self, module: "BRB") -> None:
         self._module, self._dtype = module, module.stretch.dtype
-        self._log_weights = module.consequents.log_weights.reshape(-1, module.n_rules)
+        logs = module.consequents.log_weights.reshape(-1, module.n_rules)
+        self._log_weights = logs.masked_fill(module.consequents.weights == 0, -torch.inf)
         n_models = len(self._log_weights)
         self._plausibilities = module.consequents.plausibilities.reshape(
             n_models, module.n_rules, -1
@@ -172,8 +173,8 @@ def fired_rules(module: "BRB", gaps: Tensor | None = None) -> int:
     """The most rules that are evaluated for a row, with `gaps` in these attributes."""
     if module.rule_of_cell is None:
         return module.n_rules
-    weights = module.attributes.arrange(module.log_attribute_weights).reshape(-1, len(module.sizes))
-    wide = weights[0].isneginf() if gaps is None else weights[0].isneginf() | gaps
+    weights = module.attributes.arrange(module.attribute_weights).reshape(-1, len(module.sizes))
+    wide = weights[0] == 0 if gaps is None else (weights[0] == 0) | gaps
     return math.prod(
         size if all_fire else min(size, 1 + (index < module.attributes.n_numeric))
         for index, (size, all_fire) in enumerate(zip(module.sizes, wide.tolist(), strict=True))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor, nn
 
+from torchbelief.rules.base import LOG_ZERO
 from torchbelief.rules.grid import BRB
 from torchbelief.rules.grid_definition import Definition, fired_rules
 from torchbelief.rules.loss import Lesson, Loss
@@ -101,7 +102,7 @@ def _train_copies(
     if "beliefs" in learn:
         module.consequents.loosen(~frozen)
     starts = {part: module.get_parameter(name).detach() for part, (name, *_) in PARTS.items()}
-    free = {part: starts[part].isfinite() & ~held[part] & (part in learn) for part in PARTS}
+    free = {part: (starts[part] > LOG_ZERO / 2) & ~held[part] & (part in learn) for part in PARTS}
 
     copies, values = copy.deepcopy(module), {}
     for part, (name, _, scatter, _) in PARTS.items():

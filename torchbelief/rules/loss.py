@@ -17,7 +17,9 @@ _RESOLUTION = 5e-4
 
 def wild_error(targets: Tensor) -> Tensor:
     deviations = (targets - targets.median()).abs()
-    return _WILD_DEVIATIONS * deviations[deviations > 0].median().nan_to_num(1.0)
+    # A level that a hundredth of the rows share is no outlier, however far it lies.
+    shared = deviations.kthvalue(max(1, len(targets) - 1 - len(targets) // 100)).values
+    return shared.maximum(_WILD_DEVIATIONS * deviations[deviations > 0].median().nan_to_num(1.0))
 
 
 class Lesson(NamedTuple):

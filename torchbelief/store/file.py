@@ -74,8 +74,9 @@ def load(path: str | os.PathLike[str], device: Any = "cpu") -> Any:
         ) from error
     if not isinstance(model, BaseEstimator):
         return model.to(target)
-    model.module_.to(target)
-    if str(model.device or "cpu") != str(device):
+    if hasattr(model, "module_"):
+        model.module_.to(target)
+    if "device" in model.get_params() and str(model.device or "cpu") != str(device):
         model.set_params(device=device)
     return model
 

@@ -19,6 +19,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
 from torchbelief import estimators, rules
+from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.estimators.inputs import as_dtype
 from torchbelief.tables import Columns
 
@@ -32,9 +33,13 @@ def _random_state(state: Any) -> np.random.RandomState:
     return generator
 
 
-def _cells(table: pd.DataFrame) -> dict[Any, list[Any]]:
-    table = table if table.index.name is None else table.reset_index()
-    return table.astype(object).where(table.notna(), None).to_dict("list")
+def _cells(table: pd.DataFrame) -> list[Any]:
+    cells = table.astype(object).where(table.notna(), None).to_dict("list")
+    return [cells, table.index.tolist(), table.index.name]
+
+
+def _table(parts: list[Any]) -> pd.DataFrame:
+    return pd.DataFrame(parts[0], pd.Index(parts[1], name=parts[2]))
 
 
 # kind: the type, what stands for it in the file, and the way back. A subclass precedes its parent.
@@ -53,7 +58,7 @@ _SIMPLE: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "random_state": (np.random.RandomState, lambda state: state.get_state(), _random_state),
     "set": (set, sorted, set),
     "path": (os.PathLike, os.fspath, Path),
-    "table": (pd.DataFrame, _cells, pd.DataFrame),
+    "table": (pd.DataFrame, _cells, _table),
     "columns": (Columns, asdict, lambda fields: Columns(**fields)),
 }
 
@@ -135,7 +140,9 @@ class Decoder:
             model.load_state_dict(state, strict=False)
         else:
             vars(model).update({name: v for name, v in state.items() if _is_fitted_name(name)})
-            if not isinstance(model.module_, nn.Module):
+            if not isinstance(model.columns_, Columns):
+                raise TypeError("the estimator has no columns")
+            if isinstance(model, BeliefEstimator) and not isinstance(model.module_, nn.Module):
                 raise TypeError("the estimator has no module")
         return model
 

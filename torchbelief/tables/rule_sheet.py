@@ -55,7 +55,8 @@ class Sheet:
         )
         kinds = [fold(label).replace("_", " ") for label in self._labels]
         self._kinds = np.array([_SPELLINGS.get(kind, kind) for kind in kinds], dtype=object)
-        filled = np.any([cells != "" for cells in self._cells], axis=0)
+        read = [*self.attributes, *self.grades, *self.own.values()]
+        filled = np.any([self._cells[column] != "" for column in read], axis=0)
         self.rules = np.flatnonzero(filled & ~np.isin(self._kinds, NOTES))
         if not len(self.rules):
             raise ValueError(f"{self._title} has no rules")

@@ -1,5 +1,6 @@
 """What all rule tables hold, whatever their conditions. See docs/rule-tables.md."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ _SUM_SLACK = 1e-5
 _DIGITS = 6
 _YES = {"yes": True, "true": True, "1": True, "x": True, "no": False, "false": False, "0": False}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_BOOLEANS = {"True": True, "False": False}
+_BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass
@@ -44,7 +45,7 @@ class RuleTable:
 
     @classmethod
     def read(cls, sheet: Sheet, regression: bool) -> "RuleTable":
-        terms = [_read_terms(sheet, column) for column in sheet.attributes]
+        terms = [read_terms(sheet, column) for column in sheet.attributes]
         categories = [None if own.values else list(own.names or []) for own in terms]
         beliefs, grades, utilities = _read_beliefs(sheet), list(sheet.grades.values()), None
         if regression:
@@ -141,7 +142,7 @@ def _within_one(beliefs: np.ndarray) -> np.ndarray:
     return beliefs / np.maximum(beliefs.sum(1, keepdims=True), 1)
 
 
-def _read_terms(sheet: Sheet, column: int) -> Terms:
+def read_terms(sheet: Sheet, column: int) -> Terms:
     categories: set[str] = set()
     for row, text in sheet.filled("categories", column):
         for name in map(read_name, split_list(text)):
@@ -153,6 +154,11 @@ def _read_terms(sheet: Sheet, column: int) -> Terms:
         with sheet.at(row, column):
             if categories:
                 raise ValueError("an attribute has references or categories, not both")
+            if (
+                re.fullmatch(r"[^;]*=[^;]*,\S[^;]*=[^;]*|\d+(,\d+)+", text)
+                and len(sheet.notes("references")) == 1
+            ):
+                raise ValueError(f"separate the references of {text!r} by semicolons")
             for item in split_list(text if ";" in text or '"' in text else text.replace(", ", ";")):
                 name, number = split_item(item)
                 value, name = read_number(number or name), read_name(name) if number else ""
@@ -162,10 +168,11 @@ def _read_terms(sheet: Sheet, column: int) -> Terms:
                     raise ValueError(f"the term {name!r} is repeated")
                 name_of[value] = name
     if not (name_of or categories):
-        try:  # rules that give numbers need no list of them
-            name_of = {read_number(t): "" for t in set(sheet.texts(sheet.rules, column)) - {""}}
-        except ValueError:
-            name_of = {}
+        # Rules that give numbers need no list of them.
+        texts = [text for text in sheet.texts(sheet.rules, column) if text]
+        if 2 * sum(map(is_number, texts)) > len(texts):
+            values = sheet.read(sheet.rules, column, read_number, math.nan)
+            name_of = {value: "" for value in values if not math.isnan(value)}
     if not name_of:
         return Terms(sorted(categories))
     values = sorted(name_of)
@@ -218,8 +225,8 @@ def _read_labels(names: list[str]) -> list[Any]:
     """Whole numbers or booleans if all are, and none is in quotes."""
     if all(map(_WHOLE.fullmatch, names)):
         return list(map(int, names))
-    if all(name in _BOOLEANS for name in names):
-        return [_BOOLEANS[name] for name in names]
+    if all(name.lower() in _BOOLEANS for name in names):
+        return [_BOOLEANS[name.lower()] for name in names]
     return list(map(read_name, names))
 
 

@@ -1,0 +1,280 @@
+"""Feature selectors that keep a reduct of the columns."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from torchbelief import rough
+from torchbelief.estimators import inputs
+from torchbelief.estimators.discretizer import Coding
+from torchbelief.estimators.table_base import TableEstimator
+from torchbelief.rough import genetic
+from torchbelief.rough.neighborhood import Neighborhoods, suitable_radius
+from torchbelief.rough.options import within
+from torchbelief.rough.table import MISSING, Table, mask_of
+from torchbelief.tables import Columns
+
+METHODS = ("greedy", "johnson", "shortest")
+
+
+class Reducer(SelectorMixin, TableEstimator):
+    support_: np.ndarray
+    reduct_: tuple[str, ...]
+    core_: tuple[str, ...]
+    dependency_: float
+
+    def transform(self, X: Any) -> Any:
+        """The reduct's columns, as they are: a DataFrame keeps its names and types."""
+        check_is_fitted(self)
+        table = self._selected(X)
+        if isinstance(table, np.ndarray) and table.dtype == object:
+            table = (
+                table
+                if isinstance(X, np.ndarray)
+                else pd.DataFrame(table).infer_objects().to_numpy()
+            )
+        return getattr(table, "iloc", table)[:, np.flatnonzero(self.support_).tolist()]
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def _keep(
+        self, X: Any, columns: Columns, reduct: np.ndarray, core: np.ndarray, dependency: float
+    ) -> None:
+        self._set_columns(columns, X)
+        self.support_, self.dependency_ = reduct, dependency
+        self.reduct_, self.core_ = (
+            tuple(np.array(columns.names)[own].tolist()) for own in (reduct, core)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def required_mask(required: Any, columns: Columns) -> np.ndarray:
+    """From names, or positions in an array."""
+    by_name = columns.named or np.asarray(required).dtype.kind == "U"
+    names: Any = columns.names if by_name else range(len(columns.names))
+    return mask_of(() if required is None else required, list(names), "required")
+
+
+def find_reduct(
+    codes: np.ndarray, labels: np.ndarray, method: str, required: np.ndarray, **options: Any
+) -> np.ndarray:
+    inputs.check_choice(method, "method", METHODS)
+    search: Any = {"greedy": rough.greedy_reduct, "johnson": rough.johnson_reduct}.get(
+        method, rough.reducts
+    )
+    found = search(codes, labels, required=np.flatnonzero(required), **options)
+    return np.isin(np.arange(len(required)), found[0] if method == "shortest" else found)
+
+
+class RoughReducer(Reducer):
+    """Keep a reduct in Pawlak's model: columns that decide the class as well as all of them do.
+
+    Parameters
+    ----------
+    method : {"greedy", "johnson", "shortest"}
+        "shortest" lists all reducts, and so raises if there are over 10,000.
+    tolerance : float
+        The share of the rows that may leave the positive region. Raise it for noisy data.
+    required : list, optional
+        Columns to keep in any case.
+    inconsistent : {"positive", "generalized", "pairs"}
+    missing : {"value", "any", "drop"}
+        See `torchbelief.rough`.
+    discretize : "auto", bool or list
+        The numeric columns to cut into intervals first. "auto" takes all but those of up to 20
+        distinct whole numbers, which count as codes.
+
+    Attributes
+    ----------
+    reduct_, core_ : tuple of str
+    dependency_ : float
+        The share of the rows whose class the reduct decides.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"day": list("abab"), "soil": ["clay", "clay", "sand", "sand"]})
+    >>> RoughReducer().fit(X, ["wet", "wet", "dry", "dry"]).reduct_
+    ('soil',)
+    """
+
+    method: str
+    tolerance: float
+    required: Any
+    inconsistent: str
+    missing: str
+    discretize: Any
+
+    def __init__(
+        self,
+        method: str = "greedy",
+        *,
+        tolerance: float = 0.0,
+        required: Any = None,
+        inconsistent: str = "positive",
+        missing: str = "value",
+        discretize: Any = "auto",
+    ) -> None:
+        self._store_parameters(locals())
+
+    def fit(self, X: Any, y: Any) -> Self:
+        table, columns, values, labels, _ = self._labelled(X, y)
+        codes = Coding.learn(columns, values, labels, self.discretize).with_gaps(values)
+        options = {name: getattr(self, name) for name in ("tolerance", "inconsistent", "missing")}
+        reduct = find_reduct(
+            codes, labels, self.method, required_mask(self.required, columns), **options
+        )
+        core = np.isin(np.arange(len(reduct)), rough.core(codes, labels, **options))
+        dependency = rough.dependency(codes, labels, np.flatnonzero(reduct), **options)
+        self._keep(table, columns, reduct, core, dependency)
+        return self
+
+
+class NeighborhoodReducer(Reducer):
+    """Keep a reduct in the neighborhood model, on numeric columns scaled to their range.
+
+    Parameters
+    ----------
+    radius : float or "auto"
+        A larger radius asks for a wider margin between classes, and so keeps more columns.
+        "auto" follows the distance from the harder rows to another class.
+    metric : {"l2", "l1", "chebyshev"}
+    search : {"genetic", "greedy"}
+    tolerance : float
+        The share of the rows that may leave the positive region.
+    required : list, optional
+        Columns to keep in any case.
+    missing : {"value", "any", "drop"}
+    population, generations, mutation : int, int, float
+        Chromosomes, the most generations, and the chance that a bit flips.
+    patience : int
+        Stop after this many generations without a better fitness.
+    n_repaired : int
+        How many of the fittest chromosomes are repaired to reducts. The shortest is kept.
+    backend : {"auto", "fused", "torch"}
+    device : str or torch.device, optional
+        By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
+    random_state : int, RandomState or None
+    verbose : bool
+
+    Attributes
+    ----------
+    reduct_, core_ : tuple of str
+    radius_, dependency_ : float
+    fittest_ : tuple of str
+        The genetic search's winner, before repair.
+    history_ : DataFrame
+        Each generation's best `chromosome`, its `fitness`, `dependency` and `n_columns`, and the
+        `total_fitness`.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"noise": [0.1, 0.9, 0.12, 0.88], "depth": [1.0, 1.2, 4.0, 4.4]})
+    >>> NeighborhoodReducer().fit(X, list("aabb")).reduct_
+    ('depth',)
+    """
+
+    radius: Any
+    metric: str
+    search: str
+    tolerance: float
+    required: Any
+    missing: str
+    mutation: float
+    backend: str
+    device: Any
+    random_state: Any
+    verbose: bool
+
+    def __init__(
+        self,
+        radius: float | str = "auto",
+        *,
+        metric: str = "l2",
+        search: str = "genetic",
+        tolerance: float = 0.0,
+        required: Any = None,
+        missing: str = "value",
+        population: int = 30,
+        generations: int = 50,
+        mutation: float = 0.03,
+        patience: int = 10,
+        n_repaired: int = 16,
+        backend: str = "auto",
+        device: Any = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def fit(self, X: Any, y: Any) -> Self:
+        inputs.check_choice(self.search, "search", ("genetic", "greedy"))
+        inputs.check_range(self.mutation, "mutation", 0, 1)
+        least = {"population": 2, "generations": 1, "patience": 1, "n_repaired": 1}
+        counts = {
+            name: inputs.as_count(getattr(self, name), name, own, 10**6)
+            for name, own in least.items()
+        }
+        table, columns, values, labels, _ = self._labelled(X, y)
+        required = required_mask(self.required, columns)
+        exact = self._system(columns, values, labels, inputs.device_for(self.device, X))
+        system = within(exact, self.tolerance)
+        fitted: dict[str, Any] = {"radius_": exact.radius}
+        core = system.core()
+        if self.search == "greedy":
+            reduct = system.greedy_reduct(required | core)
+        else:
+            settings = genetic.Settings(mutation=self.mutation, **counts)
+            generator = inputs.as_generator(self.random_state)
+            reduct, fittest, history = genetic.evolve(
+                system, required, core, settings, generator, self.verbose
+            )
+            fitted |= {
+                "fittest_": tuple(np.array(columns.names)[fittest].tolist()),
+                "history_": history,
+            }
+        self._keep(
+            table, columns, reduct, core, float(system.counts(reduct[None])[0] / len(system.labels))
+        )
+        for name in "fittest_", "history_":
+            self.__dict__.pop(name, None)
+        self.__dict__.update(fitted)
+        return self
+
+    def _system(
+        self, columns: Columns, values: np.ndarray, labels: np.ndarray, device: Any
+    ) -> Neighborhoods:
+        inputs.check_choice(self.missing, "missing", MISSING)
+        table = Table.of(values, labels, self.missing)
+        nominal = np.array([own is not None for own in columns.categories])
+        values = scaled_to_range(table.values(self.missing)[0], nominal)
+        given: Any = self.radius
+        automatic = isinstance(given, str) and given == "auto"
+        radius = (
+            suitable_radius(values, nominal, table.labels, self.metric)
+            if automatic
+            else self.radius
+        )
+        return Neighborhoods(
+            values, nominal, table.labels, radius, self.metric, device, self.backend
+        )
+
+
+def scaled_to_range(values: np.ndarray, nominal: np.ndarray) -> np.ndarray:
+    """Numeric columns from 0 to 1. A constant one becomes 0."""
+    finite = np.isfinite(values) & ~nominal
+    low, high = (
+        values.min(0, where=finite, initial=np.inf),
+        values.max(0, where=finite, initial=-np.inf),
+    )
+    low = np.where(finite.any(0), low, 0)
+    return (values - low) / np.where(high > low, high - low, 1)

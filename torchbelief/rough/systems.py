@@ -1,0 +1,103 @@
+"""What every kind of decision system answers. A subset is a boolean mask over the m attributes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from torchbelief.kernels.bits import pack
+
+_CELLS_PER_CALL = 2**24
+
+
+class System:
+    """A subset *preserves* the system if it tells apart all that the whole table does."""
+
+    labels: np.ndarray
+    n_attributes: int
+
+    def positive(self, subsets: np.ndarray) -> np.ndarray:
+        """(P, n): whether each row is in each subset's positive region."""
+        raise NotImplementedError
+
+    def missed(self, subset: np.ndarray, most: int) -> np.ndarray:
+        """Up to `most` packed sets that every preserving subset hits and `subset` does not.
+
+        There is at least one, unless `subset` preserves the system.
+        """
+        raise NotImplementedError
+
+    def all_sets(self, forced: bool) -> np.ndarray | None:
+        """All the minimal sets that must be hit, if that is `forced` or the quicker way."""
+        if forced:
+            raise ValueError("method='pairs' needs Pawlak's model with no tolerance")
+        return None
+
+    def counts(self, subsets: np.ndarray) -> np.ndarray:
+        size = max(1, _CELLS_PER_CALL // len(self.labels))
+        parts = np.split(subsets, range(size, len(subsets), size))
+        return np.concatenate([self.positive(part).sum(1) for part in parts])
+
+    @cached_property
+    def region(self) -> np.ndarray:
+        """The positive region of all attributes."""
+        return self.positive(np.ones((1, self.n_attributes), bool))[0]
+
+    def preserves(self, subset: np.ndarray) -> bool:
+        return len(self.missed(subset, 1)) == 0
+
+    def core(self) -> np.ndarray:
+        return np.array([not self.preserves(~own) for own in np.eye(self.n_attributes, dtype=bool)])
+
+    def greedy_order(self, start: np.ndarray, target: int | None = None) -> list[int]:
+        """Attributes to add to `start`, each making most rows positive, up to `target`."""
+        subset, order = start.copy(), []
+        target = int(self.region.sum()) if target is None else target
+        count = self.counts(subset[None])[0]
+        while count < target:  # also through steps that gain nothing
+            others = np.flatnonzero(~subset)
+            counts = self.counts(subset | (others[:, None] == np.arange(len(subset))))
+            order.append(int(others[counts.argmax()]))
+            subset[order[-1]], count = True, counts.max()
+        return order
+
+    def pruned(self, start: np.ndarray, order: list[int]) -> np.ndarray:
+        """`start` and those of `order` that are needed, trying the last first."""
+        subset = start.copy()
+        subset[order] = True
+        for attribute in reversed(order):
+            subset[attribute] = False
+            subset[attribute] = not self.preserves(subset)
+        return subset
+
+    def greedy_reduct(self, required: np.ndarray) -> np.ndarray:
+        return self.pruned(required, self.greedy_order(required))
+
+
+class Approximate(System):
+    """Preserved by a subset whose dependency is within `tolerance` of the whole table's."""
+
+    def __init__(self, exact: System, tolerance: float) -> None:
+        self._exact, self.labels, self.n_attributes = exact, exact.labels, exact.n_attributes
+        self._target = int(exact.region.sum()) - int(tolerance * len(exact.labels) + 1e-9)
+
+    def positive(self, subsets: np.ndarray) -> np.ndarray:
+        return self._exact.positive(subsets)
+
+    def counts(self, subsets: np.ndarray) -> np.ndarray:
+        return self._exact.counts(subsets)
+
+    def preserves(self, subset: np.ndarray) -> bool:
+        return self.counts(subset[None])[0] >= self._target
+
+    def missed(self, subset: np.ndarray, most: int) -> np.ndarray:
+        """What is left out of a largest superset that still falls short."""
+        if self.preserves(subset):
+            return pack(subset[None])[:0]
+        short = subset.copy()
+        for attribute in np.flatnonzero(~subset):
+            short[attribute] = True
+            short[attribute] = not self.preserves(short)
+        return pack(~short[None])
+
+    def greedy_order(self, start: np.ndarray, target: int | None = None) -> list[int]:
+        return self._exact.greedy_order(start, self._target if target is None else target)

@@ -1,0 +1,122 @@
+"""From a user's table to numbers, and between column names and subsets."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torchbelief.tables.columns import Columns, Lookup, listing, refuse_repeats
+
+MISSING = ("value", "any", "drop")
+MAX_COLUMNS = 4096
+_SMALL_CODE = 255
+
+
+class Table(NamedTuple):
+    cells: Any  # a DataFrame or a 2-D array
+    labels: np.ndarray  # (n,): class numbers
+    classes: Any
+    names: list[Any]  # positions, for an array
+
+    @classmethod
+    def of(cls, X: Any, y: Any, missing: str | None) -> "Table":
+        """Without y, all rows have one class."""
+        if missing is not None and missing not in MISSING:
+            raise ValueError(f"missing must be one of {listing(MISSING)}; found {missing!r}")
+        cells = as_array(X.to_pandas() if hasattr(X, "to_pandas") else X)
+        if cells.ndim != 2 or 0 in cells.shape or cells.shape[1] > MAX_COLUMNS:
+            raise ValueError(
+                f"X must be a table with rows and 1 to {MAX_COLUMNS:,} columns; "
+                f"found shape {cells.shape}"
+            )
+        names: list[Any] = list(getattr(cells, "columns", range(cells.shape[1])))
+        refuse_repeats(names, set(names))
+        target = np.zeros(len(cells), int) if y is None else as_array(y)
+        target = np.asarray(target)[:, 0] if target.shape[1:] == (1,) else target
+        if target.shape != (len(cells),):
+            raise ValueError(f"X has {len(cells)} rows, but y has shape {target.shape}")
+        labels, classes = pd.factorize(target)
+        if labels.min() < 0:
+            raise ValueError(f"y is missing in row {labels.argmin()}; drop such rows")
+        if missing == "drop":
+            if not (complete := ~np.asarray(pd.isna(cells)).any(1)).any():
+                raise ValueError("every row has a missing cell, so missing='drop' leaves none")
+            cells, labels = cells[complete], labels[complete]
+        return cls(cells, labels.astype(np.int32), classes, names)
+
+    def codes(self) -> np.ndarray:
+        """(m, n) int32: equal cells have equal codes from 1, and a missing cell has 0."""
+        cells = self.cells
+        codes = np.empty(cells.shape[::-1], np.int32)
+        if isinstance(cells, np.ndarray) and _are_codes(cells):
+            return np.add(cells.T, 1, out=codes, dtype=np.int32, casting="unsafe")
+        columns = cells.T if isinstance(cells, np.ndarray) else (c for _, c in cells.items())
+        for own, column in zip(codes, columns, strict=True):
+            own[:] = column if _are_codes(column) else pd.factorize(column)[0]
+        return np.add(codes, 1, out=codes)
+
+    def values(self, missing: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """Float64 values (n, m), and which columns are nominal.
+
+        A gap is NaN where it matches anything, and infinity where it is a value of its own.
+        """
+        columns = Columns.of(self.cells)
+        values = columns.encode(self.cells)
+        nominal = np.array([own is not None for own in columns.categories])
+        if (gaps := np.isnan(values)).any() and missing != "any":
+            for row, column in np.argwhere(gaps & ~nominal & (missing is None))[:1]:
+                raise ValueError(
+                    f"column {self.names[column]!r} is missing in row {row}, and a gap has no "
+                    f"distance; choose missing= one of {listing(MISSING)}"
+                )
+            values = np.where(gaps, np.inf, values)
+        return values, nominal
+
+    def subset(self, columns: Any, name: str = "columns") -> np.ndarray:
+        """A mask from column names; None is all of them."""
+        return (
+            np.ones(len(self.names), bool)
+            if columns is None
+            else mask_of(columns, self.names, name)
+        )
+
+    def named(self, subset: np.ndarray) -> tuple[Any, ...]:
+        return tuple(self.names[index] for index in np.flatnonzero(subset).tolist())
+
+    def subsets(self, subsets: Any) -> np.ndarray:
+        """Checked masks (P, m)."""
+        masks = np.asarray(as_array(subsets))
+        if masks.shape[1:] != (len(self.names),) or not ((masks == 0) | (masks == 1)).all():
+            raise ValueError(
+                f"subsets must be booleans of shape (P, {len(self.names)}); "
+                f"found {masks.dtype} of shape {masks.shape}"
+            )
+        return masks.astype(bool)
+
+
+def mask_of(columns: Any, names: list[Any], name: str) -> np.ndarray:
+    mask, find = np.zeros(len(names), bool), Lookup(list(map(str, names))).find
+    is_list = isinstance(columns, Iterable) and not isinstance(columns, str)
+    for column in columns if is_list else [columns]:
+        if (index := find(str(column))) is None:
+            raise ValueError(f"{name} names {column!r}; the columns are {listing(names)}")
+        mask[index] = True
+    return mask
+
+
+def as_array(values: Any) -> Any:
+    """A pandas object as it is; anything else as an array."""
+    if isinstance(values, Tensor):
+        return values.numpy(force=True)
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    array = np.asarray(values)
+    # Or one text cell would turn every number and gap into text.
+    return np.array(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _are_codes(cells: Any) -> bool:
+    is_whole = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iub"
+    return is_whole and 0 <= np.bitwise_or.reduce(np.asarray(cells), None) <= _SMALL_CODE
