@@ -11,10 +11,14 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_speed, evidence, quality, trained
+from benchmarks import ebrb_speed, evidence, quality, rough, trained
 
-BENCHMARKS = trained.BENCHMARKS | quality.BENCHMARKS | ebrb_speed.BENCHMARKS | evidence.BENCHMARKS
-NEED_DATA = {"accuracy", "ignorance"}
+BENCHMARKS = {
+    name: run
+    for part in (trained, quality, ebrb_speed, evidence, rough)
+    for name, run in part.BENCHMARKS.items()
+}
+NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality"}
 
 
 def main() -> None:
@@ -24,7 +28,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--data", type=Path, help="a folder with baselines.csv and uci/")
     parser.add_argument(
-        "--peer", type=Path, help="a folder with PyPI's torchbelief installed in it"
+        "--peer", type=Path, help="a folder with the peer installed: torchbelief, or scikit-rough"
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on generated sizes")

@@ -70,12 +70,12 @@ def test_rules_and_explain(run):
     assert re.findall(r"rule \d+: (.*)", explanation) == behind.text.tolist()
 
 
-@pytest.mark.parametrize("family", ["compact", "ebrb", "brb", "cloud"])
+@pytest.mark.parametrize("family", ["compact", "ebrb", "brb", "cloud", "rough"])
 def test_every_family(run, family):
     assert isinstance(tb.load("model"), tb.CompactBRBClassifier)
     run(f"fit plots.csv --target state --model {family} --output m")
     assert "prediction: " in run("explain m plots.csv")
-    if family in ("ebrb", "cloud"):
+    if family not in ("compact", "brb"):
         assert "only compact and brb" in run("rules m --table", fails=True)
         return
     run("rules m --table --output rules.csv")
@@ -101,6 +101,20 @@ def test_an_experts_rules_predict_and_are_refined(run, tmp_path):
     assert "\nbrb " in run(
         "evaluate plots.csv --target state --rules rules.csv --folds 2 --set n_steps=5"
     )
+
+
+def test_reduce(run, rotor, rough_cases):
+    assert "soil, depth" in run("reduce plots.csv --target state --model rough --output few.csv")
+    assert list(pd.read_csv("few.csv")) == ["soil", "depth", "state"]
+    rotor[0].join(rotor[1]).to_csv("rotor.csv", index=False)
+    lines = run("reduce rotor.csv --target fault --all --set radius=0.1").splitlines()
+    assert [line.split(", ") for line in lines] == rough_cases["neighborhood"][0]["reducts"]
+    assert "model: neighborhood" in run.notes
+    assert "more than 3 reducts" in run(
+        "reduce rotor.csv --target fault --all --limit 3", fails=True
+    )
+    assert "needs classes" in run("reduce plots.csv --target depth", fails=True)
+    assert "\nrough " in run("evaluate plots.csv --target state --model rough --folds 2")
 
 
 def test_identifiers_are_not_learned_from(run):

@@ -17,6 +17,7 @@ from sklearn.model_selection import train_test_split
 
 import torchbelief as tb
 from torchbelief.rules import About, Among, CompactBRB
+from torchbelief.rules.compact_fused import Fused
 
 REFERENCES = [[0.0, 1.0, 5.0], None, [-2.0, 2.0], None]
 
@@ -204,3 +205,30 @@ def test_a_tiny_table_is_learned_exactly(device, copies):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     model = tb.CompactBRBClassifier(device=str(device)).fit(X, y, [copies] * 4)
     assert model.predict(X).tolist() == y
+
+
+def test_the_kernels_strain_is_its_definition():
+    module, rows = CompactBRB(*random_rules(3)[:2], REFERENCES), torch.tensor(random_rows(3, 100))
+    parameters, strain = list(module.conditions.parameters()), torch.linspace(0, 0.02, 100)
+    fused = torch.autograd.grad(0 * Fused(module)(rows, strain).sum(), parameters)
+    costs = module.conditions.costs(module.conditions.attributes.arrange(rows))
+    each = (module.activations(costs).detach() * costs.clamp(min=1).log().sum(2)).sum(1)
+    for own, exact in zip(fused, torch.autograd.grad(each @ strain, parameters), strict=True):
+        assert_close(own, exact, 1e-5)
+
+
+def test_a_printed_threshold_is_where_the_answer_changes():
+    X = pd.DataFrame({"heat": np.random.default_rng(0).normal(60, 10, 2000)})
+    y = X.heat > 75
+    X.loc[0, "heat"] = 9999
+    model = tb.CompactBRBClassifier().fit(X, y)
+    assert model.score(X[y], y[y]) > 0.9
+    edge = re.search(r"(above|\()\s*([\d.]+)", model.explain(pd.DataFrame({"heat": [79]})).text[0])
+    assert 70 < float(edge[2]) < 79
+
+
+@pytest.mark.parametrize("kind", [tb.CompactBRBRegressor, tb.BRBRegressor, tb.EBRBRegressor])
+def test_a_distant_minority_of_targets_is_no_outlier(kind):
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = np.where(X[:, 0] > 0.5, 1000, 10) + X[:, 1]
+    assert kind().fit(X, y).score(X, y) > 0.9

@@ -337,3 +337,12 @@ def test_the_rough_family_is_saved_whole(model, plots, tmp_path):
     pd.testing.assert_frame_equal(getattr(loaded, method)(X), getattr(model, method)(X))
     for name in {"rules_", "history_"}.intersection(dir(model)):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(model, name))
+
+
+def test_an_empty_column_and_a_wild_reading_do_little_harm(any_classifier):
+    X = pd.DataFrame({"x": np.random.default_rng(0).normal(size=300), "empty": np.nan})
+    y = X.x > 0
+    X.loc[0, "x"] = 999
+    model = any_classifier().fit(X, y)
+    assert model.score(X, y) > 0.9
+    assert np.median(model.predict_belief(X).ignorance) < 0.1

@@ -222,3 +222,10 @@ def test_cells_without_rows_are_unfamiliar(device):
 def test_a_huge_grid_is_refused(X):
     with pytest.raises(ValueError, match=r"rules\. The limits .* CompactBRBClassifier"):
         tb.BRBClassifier().fit(X, np.arange(9) % 2)
+
+
+def test_zero_beliefs_survive_weight_decay():
+    module = BRB.grid([[20, 50, 80], [0, 1]], [0, 1, 2], attribute_weights=[1, 0])
+    for parameter in module.parameters():
+        parameter.data -= 1e-3 * parameter.data
+    assert_close(module(torch.tensor([20.0, 1.0])).belief, [1, 0, 0], 1e-6)

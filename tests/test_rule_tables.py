@@ -87,7 +87,7 @@ def test_uncertain_cells(pumps):
     model = tb.BRBClassifier.from_table(table(PUMP))
     crisp = model.predict_belief(READINGS[3:4]).belief[0]
     heat = [{"warm": 0.5, "hot": 0.5}, "Hot = 50%; warm = 0,5", {50: 0.25, 80: 0.25}, "65", "warm"]
-    X = pd.DataFrame({"heat": heat, "oil": ["dirty", {"dirty": 1}, "dirty", "dirty", "clean = 1"]})
+    X = pd.DataFrame({"heat": heat, "oil": ["dirty", {"dirty": 1}, "dirty", "dirty", "clean=1"]})
     assert_close(
         model.predict_belief(X).belief, [crisp, crisp, 0.75 * crisp, crisp, [0.8, 0.2]], 1e-6
     )
@@ -197,8 +197,10 @@ def test_an_edit_changes_the_answers(plots):
 def test_spelling_and_order_change_nothing(tmp_path):
     (tmp_path / "typed.csv").write_text(
         "Pump rules;;;;;;\n\nTHEN worn;Rule;Weight;IF oil;If heat;then fine;Notes\n"
-        "100%;D;;;HOT;;seen in July\n0,6;C;1;Dirty;50;0,3;\n;;;;;;\n0,2;B;0,5;clean; warm ;0,8;\n0;A;;;cool;1;\n"
-        ";Reference;;;hot = 80;;\n;reference;;;warm=50, cool=20;;\n;category;;dirty;;;\n;category;;clean;;;\n"
+        "100%;D;;;HOT;;seen in July\n"
+        "0,6;C;1;Dirty;50;0,3;\n;;;;;;\n0,2;B;0,5;clean; warm ;0,8;\n0;A;;;cool;1;\n"
+        ";Reference;;;hot = 80;;\n;reference;;;warm=50, cool=20;;\n"
+        ";category;;dirty;;;\n;category;;clean;;;\n"
     )
     typed, clean = (
         tb.BRBClassifier.from_table(own) for own in (tmp_path / "typed.csv", table(PUMP))
@@ -229,6 +231,7 @@ def test_spelling_and_order_change_nothing(tmp_path):
         (PUMP, "if oil", "IF heat", r"column 'IF heat': it is there twice"),
         (SHORT, "(45 to 75)", "(65 to 75)", r"row 3 .*column 'if heat': .*out of order"),
         (SHORT, "below 50 (fully 30)", "low", r"row 2 .*unknown term 'low'; a numeric condition"),
+        (SHORT, "0; 100", "0; 65", r"row 4 .*outside the references"),
         (SHORT, "0; 100", "", r"row 2 .*lowest and highest"),
         (SHORT, "clean = 0.1", "clean = 2", r"row 3 .*column 'if oil': .*not between"),
     ],

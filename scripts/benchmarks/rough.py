@@ -30,7 +30,8 @@ from skrough.algorithms.reducts import get_approx_reduct_greedy_heuristic as gre
 from skrough.disorder_measures import gini_impurity
 table = np.array(json.load(sys.stdin))
 X, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
-print(min(timeit.repeat(lambda: greedy(X, y, gini_impurity, epsilon=0.0, seed=0), number=1, repeat=5)))
+run = lambda: greedy(X, y, gini_impurity, epsilon=0.0, seed=0)
+print(min(timeit.repeat(run, number=1, repeat=5)))
 """
 
 
@@ -98,7 +99,7 @@ def _by_tree(X: np.ndarray, y: np.ndarray, subsets: np.ndarray, radius: float) -
 
 
 def fitness(options: Namespace) -> Iterator[dict]:
-    """64 random chromosomes on 10,000 rows scaled to their range. Peers run 8, and are scaled up."""
+    """64 random chromosomes on 10,000 rows scaled to their range. Peers run 8, scaled up."""
     for n_attributes, radius, uniform in (
         (12, 0.1, False),
         (12, 0.15, True),

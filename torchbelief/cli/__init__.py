@@ -28,6 +28,12 @@ class Family(StrEnum):
     ebrb = "ebrb"
     brb = "brb"
     cloud = "cloud"
+    rough = "rough"
+
+
+class Reducer(StrEnum):
+    rough = "rough"
+    neighborhood = "neighborhood"
 
 
 Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
@@ -173,6 +179,33 @@ def explain(
     from torchbelief.cli import answers
 
     answers.explain(*answers.open_both(model, table, device, decimal), row, top)
+
+
+@app.command()
+def reduce(
+    table: Table,
+    target: Target,
+    kind: Annotated[
+        Reducer | None,
+        typer.Option("--model", help="By default neighborhood if a column holds measurements."),
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="List all reducts, one to a line.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="With --all, fail beyond this many.")] = 10_000,
+    drop: Drop = None,
+    settings: Settings = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the reduct's columns and the target.")
+    ] = None,
+    device: Device = "cpu",
+    decimal: Decimal = None,
+) -> None:
+    """Find the columns that decide the class as well as all of them do."""
+    from torchbelief.cli import reduction, training
+
+    _check_output(output, table)
+    problem = training.read_problem(table, target, "classification", drop or [], decimal)
+    model = training.configured(reduction.choose_reducer(kind, problem), settings or [], device)
+    reduction.reduce(problem, model, limit if every else None, output)
 
 
 def _check_output(output: Path | None, *inputs: Path) -> None:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 import torchbelief as tb
-from torchbelief.cli.training import choose_family, note, worded_columns
-from torchbelief.estimators.base import BeliefEstimator
+from torchbelief.cli.training import choose_family, note, set_if_known, worded_columns
 from torchbelief.tables.writing import write_csv, write_table
 
 _LEAST_BELIEF_SHOWN = 0.0005
@@ -20,9 +19,11 @@ def open_model(path: Path, device: str) -> Any:
     if path.suffix.lower() in _TABLE_SUFFIXES:
         return choose_family(None, path, None)[1].set_params(device=device, verbose=True)
     model = tb.load(path, device)
-    if not isinstance(model, BeliefEstimator):
-        raise ValueError(f"{path} holds a bare module; the commands need a saved estimator")
-    return model.set_params(verbose=True)
+    if not hasattr(model, "explain"):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}; the commands need a rule estimator"
+        )
+    return set_if_known(model, verbose=True)
 
 
 def open_both(
@@ -59,7 +60,7 @@ def _write(table: pd.DataFrame, output: Path | None) -> None:
 def rules(model: Any, limit: int | None, output: Path | None) -> None:
     listed = model.rules_[:limit]
     if output is None:
-        sys.stdout.writelines(f"{rule}: {_plain(text)}\n" for rule, text in listed["text"].items())
+        sys.stdout.writelines(f"{rule}: {plain(text)}\n" for rule, text in listed["text"].items())
     else:
         write_table(listed.reset_index(), output)
 
@@ -70,23 +71,31 @@ def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
     query = model.columns_.select(table).iloc[[row]]
     answer = model.predict_table(query).astype(object).iloc[0]
     cells = (f"{name} = {_show(cell.iloc[0])}" for name, cell in query.items())
-    print(_plain(f"row {row}: {', '.join(cells)}"))
-    print(_plain(f"prediction: {_show(answer['prediction'])}"))
+    print(plain(f"row {row}: {', '.join(cells)}"))
+    print(plain(f"prediction: {_show(answer['prediction'])}"))
+    if "status" in answer:
+        print(f"status: {answer['status']}")
+    else:
+        _show_beliefs(answer)
+
+    behind = model.explain(query, top)
+    if len(behind):
+        print(f"\nthese rules hold {behind['share'].sum():.1%} of the activation:")
+    for rule in behind.itertuples():
+        print(f"{rule.share:7.1%}  rule {rule.rule}: {plain(rule.text)}")
+
+
+def _show_beliefs(answer: pd.Series) -> None:
     if "lower" in answer:
         print(f"bounds under ignorance: {_show(answer['lower'])} to {_show(answer['upper'])}")
     else:
         beliefs = answer.filter(regex="^belief_").sort_values(ascending=False)
         shown = beliefs[beliefs >= _LEAST_BELIEF_SHOWN].items()
         listed = ", ".join(f"{name.removeprefix('belief_')} {value:.3f}" for name, value in shown)
-        print(_plain(f"belief: {listed or 'none'}"))
+        print(plain(f"belief: {listed or 'none'}"))
     print(f"ignorance: {answer['ignorance']:.3f}")
     if answer.get("second_pass"):
         print("no rule fired, so the nearest rules answered in a second pass")
-
-    behind = model.explain(query, top)
-    print(f"\nthese rules hold {behind['share'].sum():.1%} of the activation:")
-    for rule in behind.itertuples():
-        print(f"{rule.share:7.1%}  rule {rule.rule}: {_plain(rule.text)}")
 
 
 def _show(value: Any) -> str:
@@ -97,7 +106,7 @@ def _show(value: Any) -> str:
     return str(value)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Line breaks and terminal codes in a user's text are shown, not obeyed."""
     return (
         text

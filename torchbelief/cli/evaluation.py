@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from tqdm.auto import tqdm
 
-from torchbelief.cli.training import Problem
+from torchbelief.cli.training import Problem, set_if_known
 from torchbelief.estimators.inputs import finite_numbers
 from torchbelief.tables import Columns
 
@@ -34,8 +34,8 @@ def evaluate(problem: Problem, model: Any, name: str, n_folds: int, by_time: boo
 
     scores: dict[str, list[dict[str, float]]] = {label: [] for label in (name, *baselines)}
     for train, test in tqdm(splits, desc="evaluating", unit="fold", delay=1):
-        fitted = (
-            clone(model).set_params(verbose=False).fit(problem.X.iloc[train], problem.y.iloc[train])
+        fitted = set_if_known(clone(model), verbose=False).fit(
+            problem.X.iloc[train], problem.y.iloc[train]
         )
         scores[name].append(_scores(y[test], fitted.predict(problem.X.iloc[test]), classifying))
         for label, baseline in baselines.items():

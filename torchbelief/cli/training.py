@@ -193,6 +193,5 @@ def _parse_value(text: str) -> Any:
 def fit(problem: Problem, model: Any, output: Path) -> None:
     model.fit(problem.X, problem.y)
     tb.save(set_if_known(model, verbose=False), output)
-    print(
-        f"fitted {model.module_.n_rules:,} rules on {problem.X.shape[1]} columns, and saved {output}"
-    )
+    n_rules = model.module_.n_rules if hasattr(model, "module_") else len(model.counts_)
+    print(f"fitted {n_rules:,} rules on {problem.X.shape[1]} columns, and saved {output}")

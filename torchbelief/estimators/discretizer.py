@@ -33,7 +33,7 @@ class Coding(NamedTuple):
         numeric = np.array([own is None for own in columns.categories])
         distinct = [pd.unique(own[~np.isnan(own)]) for own in values.T]
         if isinstance(discretize, str) and discretize == "auto":
-            cut = np.array([len(own) > _MOST_CODES or (own % 1).any() for own in distinct])
+            cut = np.array(list(map(holds_measurements, distinct)))
         elif isinstance(discretize, bool):
             cut = np.full(len(numeric), discretize)
         else:
@@ -61,6 +61,12 @@ class Coding(NamedTuple):
             elif levels is not None:
                 column[known] = pd.Index(levels, dtype=float).get_indexer(column[known] + 0.0)
         return codes
+
+
+def holds_measurements(values: np.ndarray) -> bool:
+    """A few distinct whole numbers are codes."""
+    distinct = pd.unique(values[~np.isnan(values)])
+    return len(distinct) > _MOST_CODES or bool((distinct % 1).any())
 
 
 def intervals(cuts: list[float]) -> list[str]:

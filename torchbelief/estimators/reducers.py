@@ -7,13 +7,14 @@ import pandas as pd
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from torchbelief import rough
 from torchbelief.estimators import inputs
 from torchbelief.estimators.discretizer import Coding
 from torchbelief.estimators.table_base import TableEstimator
 from torchbelief.rough import genetic
 from torchbelief.rough.neighborhood import Neighborhoods, suitable_radius
-from torchbelief.rough.options import within
+from torchbelief.rough.options import prepare, within
+from torchbelief.rough.reduction import Reducts, johnson, listed_reducts
+from torchbelief.rough.systems import System
 from torchbelief.rough.table import MISSING, Table, mask_of
 from torchbelief.tables import Columns
 
@@ -21,6 +22,7 @@ METHODS = ("greedy", "johnson", "shortest")
 
 
 class Reducer(SelectorMixin, TableEstimator):
+    required: Any
     support_: np.ndarray
     reduct_: tuple[str, ...]
     core_: tuple[str, ...]
@@ -38,13 +40,25 @@ class Reducer(SelectorMixin, TableEstimator):
             )
         return getattr(table, "iloc", table)[:, np.flatnonzero(self.support_).tolist()]
 
+    def reducts(self, X: Any, y: Any, **search: Any) -> Reducts:
+        """All reducts of this table under these parameters; see `torchbelief.rough.reducts`."""
+        _, columns, values, labels, _ = self._labelled(X, y)
+        required = required_mask(self.required, columns)
+        return listed_reducts(
+            self._system(columns, values, labels, X), columns.names, required, **search
+        )
+
+    def _system(self, columns: Columns, values: np.ndarray, labels: np.ndarray, X: Any) -> System:
+        raise NotImplementedError
+
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
         return self.support_
 
     def _keep(
-        self, X: Any, columns: Columns, reduct: np.ndarray, core: np.ndarray, dependency: float
+        self, X: Any, columns: Columns, system: System, reduct: np.ndarray, core: np.ndarray
     ) -> None:
+        dependency = float(system.counts(reduct[None])[0] / len(system.labels))
         self._set_columns(columns, X)
         self.support_, self.dependency_ = reduct, dependency
         self.reduct_, self.core_ = (
@@ -65,15 +79,12 @@ def required_mask(required: Any, columns: Columns) -> np.ndarray:
     return mask_of(() if required is None else required, list(names), "required")
 
 
-def find_reduct(
-    codes: np.ndarray, labels: np.ndarray, method: str, required: np.ndarray, **options: Any
-) -> np.ndarray:
+def find_reduct(system: System, method: str, required: np.ndarray) -> np.ndarray:
     inputs.check_choice(method, "method", METHODS)
-    search: Any = {"greedy": rough.greedy_reduct, "johnson": rough.johnson_reduct}.get(
-        method, rough.reducts
-    )
-    found = search(codes, labels, required=np.flatnonzero(required), **options)
-    return np.isin(np.arange(len(required)), found[0] if method == "shortest" else found)
+    if method == "shortest":
+        positions = np.arange(len(required))
+        return np.isin(positions, listed_reducts(system, positions.tolist(), required)[0])
+    return system.greedy_reduct(required) if method == "greedy" else johnson(system, required)
 
 
 class RoughReducer(Reducer):
@@ -128,15 +139,17 @@ class RoughReducer(Reducer):
 
     def fit(self, X: Any, y: Any) -> Self:
         table, columns, values, labels, _ = self._labelled(X, y)
+        system = self._system(columns, values, labels, X)
+        reduct = find_reduct(system, self.method, required_mask(self.required, columns))
+        self._keep(table, columns, system, reduct, system.core())
+        return self
+
+    def _system(self, columns: Columns, values: np.ndarray, labels: np.ndarray, X: Any) -> System:
         codes = Coding.learn(columns, values, labels, self.discretize).with_gaps(values)
         options = {name: getattr(self, name) for name in ("tolerance", "inconsistent", "missing")}
-        reduct = find_reduct(
-            codes, labels, self.method, required_mask(self.required, columns), **options
-        )
-        core = np.isin(np.arange(len(reduct)), rough.core(codes, labels, **options))
-        dependency = rough.dependency(codes, labels, np.flatnonzero(reduct), **options)
-        self._keep(table, columns, reduct, core, dependency)
-        return self
+        return prepare(
+            codes if np.isnan(codes).any() else codes.astype(np.int32), labels, None, **options
+        )[1]
 
 
 class NeighborhoodReducer(Reducer):
@@ -226,9 +239,8 @@ class NeighborhoodReducer(Reducer):
         }
         table, columns, values, labels, _ = self._labelled(X, y)
         required = required_mask(self.required, columns)
-        exact = self._system(columns, values, labels, inputs.device_for(self.device, X))
-        system = within(exact, self.tolerance)
-        fitted: dict[str, Any] = {"radius_": exact.radius}
+        system: Any = self._system(columns, values, labels, X)
+        fitted: dict[str, Any] = {"radius_": getattr(system, "exact", system).radius}
         core = system.core()
         if self.search == "greedy":
             reduct = system.greedy_reduct(required | core)
@@ -242,17 +254,14 @@ class NeighborhoodReducer(Reducer):
                 "fittest_": tuple(np.array(columns.names)[fittest].tolist()),
                 "history_": history,
             }
-        self._keep(
-            table, columns, reduct, core, float(system.counts(reduct[None])[0] / len(system.labels))
-        )
+        self._keep(table, columns, system, reduct, core)
         for name in "fittest_", "history_":
             self.__dict__.pop(name, None)
         self.__dict__.update(fitted)
         return self
 
-    def _system(
-        self, columns: Columns, values: np.ndarray, labels: np.ndarray, device: Any
-    ) -> Neighborhoods:
+    def _system(self, columns: Columns, values: np.ndarray, labels: np.ndarray, X: Any) -> System:
+        device = inputs.device_for(self.device, X)
         inputs.check_choice(self.missing, "missing", MISSING)
         table = Table.of(values, labels, self.missing)
         nominal = np.array([own is not None for own in columns.categories])
@@ -264,9 +273,10 @@ class NeighborhoodReducer(Reducer):
             if automatic
             else self.radius
         )
-        return Neighborhoods(
+        exact = Neighborhoods(
             values, nominal, table.labels, radius, self.metric, device, self.backend
         )
+        return within(exact, self.tolerance)
 
 
 def scaled_to_range(values: np.ndarray, nominal: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from torchbelief.estimators.reducers import find_reduct, required_mask
 from torchbelief.estimators.rule_text import rule_frame
 from torchbelief.estimators.table_base import TableClassifier
 from torchbelief.rough.induction import matches, minimal_rules
+from torchbelief.rough.options import prepare
 from torchbelief.tables.phrases import write_number
 
 _STATUSES = np.array(["matched", "conflict", "no rule"], dtype=object)
@@ -72,14 +73,13 @@ class RoughRuleClassifier(TableClassifier):
         codes = _codes(coding, values)
         reduct = np.ones(codes.shape[1], bool)
         if self.method is not None:
-            options = (
+            options: Any = (
                 {"tolerance": self.tolerance}
                 if self.tolerance
                 else {"inconsistent": self.inconsistent}
             )
-            reduct = find_reduct(
-                codes, labels, self.method, required_mask(self.required, columns), **options
-            )
+            system = prepare(codes, labels, None, **options)[1]
+            reduct = find_reduct(system, self.method, required_mask(self.required, columns))
         rules = minimal_rules(
             np.ascontiguousarray(codes.T[reduct]), labels, self.inconsistent == "positive"
         )

@@ -1,5 +1,6 @@
 """Cores and reducts. Every function takes the options that `torchbelief.rough` describes."""
 
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from torchbelief.rough.options import prepare
 from torchbelief.rough.pawlak import Partitions
 from torchbelief.rough.search import METHODS, all_reducts, johnson_order
+from torchbelief.rough.systems import System
 from torchbelief.tables.columns import listing
 
 
@@ -56,6 +58,20 @@ def reducts(
     >>> reducts([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]], [0, 1, 1, 0])
     [(2,), (0, 1)]
     """
+    table, system = prepare(X, y, radius, **options)
+    mask = table.subset(required, "required")
+    return listed_reducts(system, table.names, mask, method=method, limit=limit, on_limit=on_limit)
+
+
+def listed_reducts(
+    system: System,
+    names: list[Any],
+    required: np.ndarray,
+    *,
+    method: str = "auto",
+    limit: int = 10_000,
+    on_limit: str = "raise",
+) -> Reducts:
     for name, value, choices in (
         ("method", method, METHODS),
         ("on_limit", on_limit, ("raise", "stop")),
@@ -64,15 +80,14 @@ def reducts(
             raise ValueError(f"{name} must be one of {listing(choices)}; found {value!r}")
     if not isinstance(limit, Integral) or limit < 1:
         raise ValueError(f"limit must be a positive whole number; found {limit!r}")
-    table, system = prepare(X, y, radius, **options)
-    masks = all_reducts(system, table.subset(required, "required"), method, limit + 1)
+    masks = all_reducts(system, required, method, limit + 1)
     if len(masks) > limit and on_limit == "raise":
         raise ValueError(
             f"there are more than {limit:,} reducts. Raise the limit, ask to stop at it, "
             "or take one greedy reduct"
         )
     order = np.lexsort([*~masks.T[::-1], masks.sum(1)])
-    found = Reducts(map(table.named, masks[order[:limit]]))
+    found = Reducts(tuple(compress(names, mask)) for mask in masks[order[:limit]].tolist())
     found.complete = len(masks) <= limit
     return found
 
@@ -91,7 +106,10 @@ def greedy_reduct(
 def johnson_reduct(X: Any, y: Any, *, required: Any = (), **options: Any) -> tuple[Any, ...]:
     """One reduct by Johnson's heuristic, pruned. It takes time quadratic in the rows."""
     table, system = prepare(X, y, None, **options)
+    return table.named(johnson(system, table.subset(required, "required")))
+
+
+def johnson(system: System, required: np.ndarray) -> np.ndarray:
     if not isinstance(system, Partitions):
         raise ValueError("Johnson's reducer takes no tolerance; use the greedy reduct")
-    start = table.subset(required, "required")
-    return table.named(system.pruned(start, johnson_order(system, start)))
+    return system.pruned(required, johnson_order(system, required))

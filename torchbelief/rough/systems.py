@@ -77,14 +77,14 @@ class Approximate(System):
     """Preserved by a subset whose dependency is within `tolerance` of the whole table's."""
 
     def __init__(self, exact: System, tolerance: float) -> None:
-        self._exact, self.labels, self.n_attributes = exact, exact.labels, exact.n_attributes
+        self.exact, self.labels, self.n_attributes = exact, exact.labels, exact.n_attributes
         self._target = int(exact.region.sum()) - int(tolerance * len(exact.labels) + 1e-9)
 
     def positive(self, subsets: np.ndarray) -> np.ndarray:
-        return self._exact.positive(subsets)
+        return self.exact.positive(subsets)
 
     def counts(self, subsets: np.ndarray) -> np.ndarray:
-        return self._exact.counts(subsets)
+        return self.exact.counts(subsets)
 
     def preserves(self, subset: np.ndarray) -> bool:
         return self.counts(subset[None])[0] >= self._target
@@ -100,4 +100,4 @@ class Approximate(System):
         return pack(~short[None])
 
     def greedy_order(self, start: np.ndarray, target: int | None = None) -> list[int]:
-        return self._exact.greedy_order(start, self._target if target is None else target)
+        return self.exact.greedy_order(start, self._target if target is None else target)

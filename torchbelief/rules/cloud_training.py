@@ -51,8 +51,8 @@ def make_rules(
     n_rules = int(cell.max()) + 1
     if n_rules * (len(sets.owner) + n_classes) > MAX_CELLS:
         raise ValueError(
-            f"the rows fill {n_rules:,} cells of {len(sets.owner):,} sets, whose product is over the "
-            f"limit of {MAX_CELLS:,}; use fewer sets or columns, or CompactBRBClassifier"
+            f"the rows fill {n_rules:,} cells of {len(sets.owner):,} sets, whose product is over "
+            f"the limit of {MAX_CELLS:,}; use fewer sets or columns, or CompactBRBClassifier"
         )
     place = cell, examples.targets.long()
 
