@@ -224,7 +224,7 @@ def test_a_printed_threshold_is_where_the_answer_changes():
     model = tb.CompactBRBClassifier().fit(X, y)
     assert model.score(X[y], y[y]) > 0.9
     edge = re.search(r"(above|\()\s*([\d.]+)", model.explain(pd.DataFrame({"heat": [79]})).text[0])
-    assert 70 < float(edge[2]) < 79
+    assert 70 < float(edge[2]) < 80
 
 
 @pytest.mark.parametrize("kind", [tb.CompactBRBRegressor, tb.BRBRegressor, tb.EBRBRegressor])

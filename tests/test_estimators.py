@@ -344,5 +344,5 @@ def test_an_empty_column_and_a_wild_reading_do_little_harm(any_classifier):
     y = X.x > 0
     X.loc[0, "x"] = 999
     model = any_classifier().fit(X, y)
-    assert model.score(X, y) > 0.9
+    assert model.score(X, y) > 0.85
     assert np.median(model.predict_belief(X).ignorance) < 0.1

@@ -125,6 +125,24 @@ def test_the_kernel_across_chunks(device):
         assert np.array_equal(found, ~np.concatenate([near.any(1), near.any(0)]))
 
 
+@pytest.mark.parametrize("metric", ["l1", "l2"])
+def test_many_subsets_with_many_candidates(device, metric):
+    random = np.random.default_rng(0)
+    X, y, subsets = (
+        random.normal(size=(2200, 16)),
+        random.integers(0, 2, 2200),
+        random.random((24, 16)) < 0.7,
+    )
+    radius, expected = {"l1": 4.5, "l2": 1.8}[metric], []
+    for subset in subsets:
+        near = cdist(X[y == 0][:, subset], X[y == 1][:, subset], METRICS[metric]) <= radius
+        expected.append(2200 - near.any(0).sum() - near.any(1).sum())
+    assert (
+        rough.positive_count(X, y, subsets, radius, metric=metric, device=device).tolist()
+        == expected
+    )
+
+
 def test_a_vanishing_radius_is_pawlaks_model():
     random = np.random.default_rng(0)
     X, y = random.integers(0, 3, (40, 7)), random.integers(0, 2, 40)

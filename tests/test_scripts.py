@@ -59,3 +59,11 @@ def test_examples_and_links_in_the_docs(page, run):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+
+
+def test_the_rough_reproductions(run):
+    assert "IF a2 is 1 AND a4 is 1 THEN 0" in run("reproduce_rough.py")
+    rotor = ROOT / "tests" / "data" / "rotor-faults.csv"
+    output = run("reproduce_neighborhood.py", "--rotor", str(rotor))
+    assert "16 reducts" in output
+    assert "0.9344" in output

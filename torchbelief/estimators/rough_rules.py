@@ -131,7 +131,7 @@ class RoughRuleClassifier(TableClassifier):
         top = None if top is None else inputs.as_count(top, "top")
         fired, support = self._fired(X).tocoo(), self.counts_.sum(1)
         found = pd.DataFrame({"row": fired.row, "rule": fired.col}, dtype=np.int64)
-        found["share"] = support[fired.col] / (fired @ support)[fired.row]
+        found["share"] = support[fired.col] / (fired.tocsr() @ support)[fired.row]
         found = found.sort_values(["row", "share", "rule"], ascending=[True, False, True])
         found = found if top is None else found.groupby("row").head(top)
         distinct, which = np.unique(found["rule"], return_inverse=True)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchbelief.kernels.bits import pack, pop_bit
+from torchbelief.kernels.bits import count_bits, pack, pop_bit
 from torchbelief.kernels.lanes import (
+    Lanes,
     bits_and,
     bits_and_not,
     bits_or,
@@ -18,7 +19,6 @@ from torchbelief.kernels.lanes import (
     lanes_with_bits,
     load,
     maximum,
-    multiply_add,
     splat,
     store,
 )
@@ -26,6 +26,8 @@ from torchbelief.kernels.runtime import helper, kernel, run_in_parts
 from torchbelief.kernels.tiles import WIDTH
 
 _TILES, _CHUNK = 32, 32 * WIDTH
+_FIRST_TILES = 3
+_EVEN_BITS = np.uint64(0x5555555555555555)
 _BINS = 62
 # An attribute's bitmaps: the rows below each edge of a bin, and then those with a gap.
 _MAPS, _GAPS = _BINS + 2, _BINS + 1
@@ -48,6 +50,22 @@ class _Data(NamedTuple):
     limit: Any  # on a screened distance, as its power
     metric: int
     has_gaps: bool
+
+
+class _Subsets(NamedTuple):
+    start: Any  # (P + 1,): where each subset's attributes begin
+    attribute: Any
+    used: Any  # the attributes that any subset has
+
+
+class _Scratch(NamedTuple):
+    """One row's work on one chunk."""
+
+    near: Any  # (m, WIDTH): each attribute's bitmap, and later its costs in one tile
+    own: Any  # (m,): the row's screening values
+    words: Any  # (P, _TILES): each subset's candidates
+    lanes: Any  # the same, as float32
+    tiles: Any  # (P,): bit 2 t is set while tile t has candidates to check
 
 
 class Index:
@@ -97,19 +115,24 @@ class Index:
         """(P, len(rows)): a row of another class within the radius, or -1."""
         queries, (n_rows, n_attributes) = self._place[rows], self._data.values.shape
         start = np.concatenate([[0], subsets.sum(1).cumsum()])
-        chosen = subsets.nonzero()[1].astype(np.uint32), np.flatnonzero(subsets.any(0))
+        chosen = _Subsets(
+            start, subsets.nonzero()[1].astype(np.uint32), np.flatnonzero(subsets.any(0))
+        )
         found = np.full((len(rows), len(subsets)), -1, np.int32)
 
         def task(first: int, last: int) -> None:
-            scratch = (
+            near, own = (
                 np.empty((n_attributes, WIDTH), np.float32),
                 np.empty(n_attributes, np.float32),
             )
-            words = np.empty(_TILES, np.uint64)
-            given = self._data, start, *chosen, *scratch, words, words.view(np.float32)
-            _search(*given, queries[first:last], found[first:last])
+            words, tiles = (
+                np.empty((len(subsets) + 1, _TILES), np.uint64),
+                np.empty(len(subsets), np.uint64),
+            )
+            scratch = _Scratch(near, own, words, words.view(np.float32), tiles)
+            _search(self._data, chosen, scratch, queries[first:last], found[first:last])
 
-        work = n_rows * (len(chosen[0]) + len(subsets)) // 8 + 1
+        work = n_rows * (len(chosen.attribute) + len(subsets)) // 8 + 1
         run_in_parts(task, len(rows), work, max(16, min(2048, _WORK_PER_TASK // work)))
         return np.append(self._order, -1).astype(np.int32)[found.T]
 
@@ -157,39 +180,72 @@ def _is_near(data: _Data, attributes: Any, row: int, other: int) -> bool:
 
 
 @helper
-def _screened(data: _Data, attributes: Any, own: Any, tile: int) -> Any:
-    """A bit for each row of the tile that may be near."""
-    others, total = data.screening[tile], splat(0.0)
-    if data.metric == _L2 and not data.has_gaps:
-        for attribute in attributes:
-            gap = load(others, attribute) - own[attribute]
-            total = multiply_add(gap, gap, total)
-    else:
-        for attribute in attributes:
-            gap = load(others, attribute) - own[attribute]
-            gap = maximum(maximum(gap, 0.0 - gap), 0.0)  # NaN becomes 0
-            if data.metric == _CHEBYSHEV:
-                total = maximum(total, gap)
-            else:
-                total = multiply_add(gap, gap, total) if data.metric == _L2 else total + gap
-    return lanes_below(total, data.limit)
+def _cost(data: _Data, own: Any, tile: int, attribute: int) -> Lanes:
+    gap = load(data.screening[tile], attribute) - own[attribute]
+    if data.metric == _L2:
+        return maximum(gap * gap, 0.0)  # NaN becomes 0
+    return maximum(maximum(gap, 0.0 - gap), 0.0)
 
 
 @helper
-def _first_opponent(
-    data: _Data, attributes: Any, own: Any, row: int, chunk: int, halves: Any, words: Any
+def _opponent_in(
+    data: _Data,
+    attributes: Any,
+    scratch: _Scratch,
+    shared: bool,
+    row: int,
+    tile: int,
+    candidates: Any,
 ) -> int:
-    """Among the candidates in `words`. `halves` has a bit for each half word that has any."""
-    tiles = (halves | halves >> np.uint64(1)) & np.uint64(0x5555555555555555)
-    while tiles:
-        half, tiles = pop_bit(tiles)
-        tile = chunk * _TILES + half // 2
-        candidates = words[half // 2] & _screened(data, attributes, own, tile)
-        while candidates:
-            lane, candidates = pop_bit(candidates)
-            if _is_near(data, attributes, row, tile * WIDTH + lane):
-                return tile * WIDTH + lane
+    """Screen a tile's candidates, perhaps by costs `shared` in the scratch; then confirm."""
+    total = splat(0.0)
+    if shared:
+        for attribute in attributes:
+            total = total + load(scratch.near, attribute)
+    else:
+        for attribute in attributes:
+            cost = _cost(data, scratch.own, tile, attribute)
+            total = maximum(total, cost) if data.metric == _CHEBYSHEV else total + cost
+    candidates &= lanes_below(total, data.limit)
+    while candidates:
+        lane, candidates = pop_bit(candidates)
+        if _is_near(data, attributes, row, tile * WIDTH + lane):
+            return tile * WIDTH + lane
     return -1
+
+
+@helper
+def _check_each(
+    data: _Data, subsets: _Subsets, scratch: _Scratch, row: int, chunk: int, found: Any, most: int
+) -> int:
+    """Check up to `most` of each subset's tiles. Returns the screening that is left to do."""
+    left = 0
+    for subset in range(len(found)):
+        tiles, n_checked = scratch.tiles[subset], 0
+        attributes = subsets.attribute[subsets.start[subset] : subsets.start[subset + 1]]
+        while tiles and found[subset] < 0 and n_checked < most:
+            (half, tiles), n_checked = pop_bit(tiles), n_checked + 1
+            word, tile = scratch.words[subset, half // 2], chunk * _TILES + half // 2
+            found[subset] = _opponent_in(data, attributes, scratch, False, row, tile, word)
+        scratch.tiles[subset] = tiles if found[subset] < 0 else np.uint64(0)
+        left += count_bits(scratch.tiles[subset]) * len(attributes)
+    return left
+
+
+@helper
+def _check_together(
+    data: _Data, subsets: _Subsets, scratch: _Scratch, row: int, chunk: int, found: Any
+) -> None:
+    """Tile by tile, so that all subsets share each attribute's costs."""
+    for place in range(_TILES):
+        tile = chunk * _TILES + place
+        for index in subsets.used:
+            store(scratch.near, index, _cost(data, scratch.own, tile, index))
+        for subset in range(len(found)):
+            if scratch.tiles[subset] >> np.uint64(2 * place) & np.uint64(1) and found[subset] < 0:
+                attributes = subsets.attribute[subsets.start[subset] : subsets.start[subset + 1]]
+                word = scratch.words[subset, place]
+                found[subset] = _opponent_in(data, attributes, scratch, True, row, tile, word)
 
 
 @helper
@@ -200,19 +256,8 @@ def _bits_below(count: int) -> Any:
 
 
 @kernel
-def _search(
-    data: _Data,
-    start: Any,
-    attribute: Any,
-    used: Any,
-    near: Any,
-    own: Any,
-    words: Any,
-    lanes: Any,
-    queries: Any,
-    found: Any,
-) -> None:
-    """`lanes` is `words` as float32."""
+def _search(data: _Data, subsets: _Subsets, scratch: _Scratch, queries: Any, found: Any) -> None:
+    (start, attribute, used), (near, own, words, lanes, tiles) = subsets, scratch
     for chunk in range(len(data.bitmaps)):
         first, last = chunk * _CHUNK, min((chunk + 1) * _CHUNK, len(data.values))
         for query in range(len(queries)):
@@ -225,7 +270,7 @@ def _search(
             for tile in range(_TILES):
                 base = first + tile * WIDTH
                 allied = _bits_below(allies[1] - base) & ~_bits_below(allies[0] - base)
-                words[tile] = _bits_below(last - base) & ~allied
+                words[0, tile] = _bits_below(last - base) & ~allied
             opponents = load(lanes, 0)
             for index in used:
                 maps, (low, high) = data.bitmaps[chunk, index], data.bins[row, index]
@@ -235,14 +280,16 @@ def _search(
                 )
                 own[index] = data.screening[row // WIDTH, index, row % WIDTH]
             for subset in range(found.shape[1]):
-                if found[query, subset] >= 0:
-                    continue
-                attributes, candidates = attribute[start[subset] : start[subset + 1]], opponents
-                for chosen in attributes:
-                    candidates = bits_and(candidates, load(near, chosen))
-                halves = lanes_with_bits(candidates)
-                if halves:
-                    store(lanes, 0, candidates)
-                    found[query, subset] = _first_opponent(
-                        data, attributes, own, row, chunk, halves, words
-                    )
+                tiles[subset], candidates = 0, opponents
+                if found[query, subset] < 0:
+                    for chosen in attribute[start[subset] : start[subset + 1]]:
+                        candidates = bits_and(candidates, load(near, chosen))
+                    store(lanes, subset, candidates)
+                    halves = lanes_with_bits(candidates)
+                    tiles[subset] = (halves | halves >> np.uint64(1)) & _EVEN_BITS
+            # Where a row has opponents at all, one of the first tiles mostly has one.
+            left = _check_each(data, subsets, scratch, row, chunk, found[query], _FIRST_TILES)
+            if left > 2 * _TILES * len(used) and data.metric != _CHEBYSHEV:
+                _check_together(data, subsets, scratch, row, chunk, found[query])
+            elif left:
+                _check_each(data, subsets, scratch, row, chunk, found[query], _TILES)

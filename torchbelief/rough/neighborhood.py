@@ -16,7 +16,8 @@ from torchbelief.tables.columns import listing
 
 _FIRST_ROWS_TO_TEST = 512
 _ROWS_FOR_RADIUS = 256
-H = dict(q=0.1, f=0.55)
+# The automatic radius is this share of this quantile of the distances to another class.
+_SHARE, _QUANTILE = 0.48, 0.1
 # In a table of ranges from 0 to 1 where classes never come near, or always coincide.
 _PLAIN_RADIUS = 0.1
 
@@ -158,4 +159,4 @@ def suitable_radius(
             .tolist()
         )
     usable = [distance for distance in nearest if distance < np.inf]
-    return float(f"{H['f'] * np.quantile(usable, H['q']):.3g}") if usable else _PLAIN_RADIUS
+    return float(f"{_SHARE * np.quantile(usable, _QUANTILE):.3g}") if usable else _PLAIN_RADIUS

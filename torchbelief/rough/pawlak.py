@@ -62,14 +62,15 @@ class Partitions(System):
     @cached_property
     def goals(self) -> np.ndarray:
         """Labels that make the table consistent: rows must be told apart where these differ."""
-        blocks = self.planes.blocks(np.ones(self.n_attributes, bool))
-        if (pure := self._is_pure(blocks)).all():
+        everything = np.ones(self.n_attributes, bool)
+        if not len(self.planes.clashes(everything, self.labels, 1)):
             return self.labels
+        blocks = self.planes.blocks(everything)
         if self._convention == "generalized":
             return generalized_decisions(blocks, self.labels)[0]
         # Either all mixed blocks are one class, or each differs from all others.
         mixed = self.labels.max() + 1 + blocks * (self._convention == "pairs")
-        return np.where(pure, self.labels, mixed).astype(np.int32)
+        return np.where(self._is_pure(blocks), self.labels, mixed).astype(np.int32)
 
     @cached_property
     def _minimal_sets(self) -> np.ndarray:

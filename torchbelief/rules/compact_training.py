@@ -31,7 +31,8 @@ _STEPS, _MOST_STEPS, _ROWS_FOR_MORE_STEPS = 600, 4000, 20_000
 _SMALL_BATCH, _LARGE_BATCH = 256, 768
 _LARGE_PACE = 1.6
 # Rules only compete, so without this a rule could answer rows that fail its printed conditions.
-_STRAIN = 0.06
+# It is shared among a rule's conditions.
+_STRAIN = 0.24
 _LEAST_GAPS = 10
 # Refining takes smaller steps, and its prior lets a value move by about this many of the usual.
 _REFINING_PACE, _REFINING_REACH = 0.3, 5
@@ -151,20 +152,28 @@ def _train(
         n_steps = min(_MOST_STEPS, int(_STEPS * growth))
     size = _SMALL_BATCH if n_rows < _SMALL_TABLE else _LARGE_BATCH
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
-    fused, incomplete = Fused(module), module.can_fire_nothing
+    incomplete = module.can_fire_nothing
+
+    def prepared() -> tuple[Fused, float]:
+        sizes = module.conditions.active.sum(1)
+        return Fused(module), _STRAIN * max(1, int(sizes.count_nonzero())) / max(
+            1, int(sizes.sum())
+        )
+
+    fused, strain = prepared()
 
     def objective() -> Tensor:
         rows, goals, weights = lesson.take(next(stream))
-        shares = fused(rows, _STRAIN * weights)
+        shares = fused(rows, strain * weights)
         beliefs = (
             loss.shared_out(Belief(shares[:-1].T, shares[-1])).T if incomplete else shares[:-1]
         )
         return loss(beliefs, goals, weights) + penalty()
 
     def step_done(done: float) -> None:
-        nonlocal fused
+        nonlocal fused, strain
         if after_step(done):
-            fused = Fused(module)
+            fused, strain = prepared()
 
     rates: dict[Tensor, float] = {
         module.get_parameter(name): pace * rate for name, rate in _RATES.items()
