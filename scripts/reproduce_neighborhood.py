@@ -36,7 +36,7 @@ def rotor_faults(path: Path) -> None:
     model = tb.NeighborhoodReducer(0.1, generations=10).fit(X, y)
     history = model.history_.assign(papers_fitness=PUBLISHED_FITNESS)
     print(
-        f"Rotor faults, scaled to their range, at radius 0.1\n{history.to_string(float_format='{:.4f}'.format)}"
+        "Rotor faults, scaled to their range, at radius 0.1", history.round(4).to_string(), sep="\n"
     )
     print(
         f"fittest {model.fittest_}, repaired {model.reduct_}; the paper has (C2, C4, C7), core (C7)"

@@ -52,9 +52,8 @@ def compare(X: pd.DataFrame, y: pd.Series) -> dict:
     )
     row["Johnson's reducer alone"] = len(kept.drop_duplicates())
     folds = KFold(5, shuffle=True, random_state=0)
-    return row | {
-        "greedy, accuracy": f"{cross_val_score(tb.RoughRuleClassifier(), X, y, cv=folds).mean():.3f}"
-    }
+    scores = cross_val_score(tb.RoughRuleClassifier(), X, y, cv=folds)
+    return row | {"greedy, accuracy": f"{scores.mean():.3f}"}
 
 
 def main() -> None:

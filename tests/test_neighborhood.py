@@ -175,3 +175,11 @@ def test_reducers_lead_a_pipeline_and_solve_parity(plots, kind):
     bits = np.arange(64)[:, None] >> np.arange(6) & 1
     assert kind().fit(bits, bits[:, 1:4].sum(1) % 2).reduct_ == ("x1", "x2", "x3")
     assert kind().fit(bits, np.zeros(64)).reduct_ == ()
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.05])
+def test_a_search_on_a_sample_ends_in_a_reduct_of_all_rows(device, tolerance):
+    X = np.random.default_rng(0).random((3000, 8))
+    y = X[:, :3].sum(1) > 1.5
+    model = tb.NeighborhoodReducer(0.03, tolerance=tolerance, device=str(device)).fit(X, y)
+    assert model.reduct_ in model.reducts(X, y)

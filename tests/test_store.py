@@ -81,11 +81,13 @@ def test_a_model_fitted_on_a_gpu_opens_on_the_cpu(saved, tmp_path):
     assert tb.load(tmp_path / "model").predict([[2]]) == ["b"]
 
 
-@pytest.mark.parametrize("task", ["classifier", "regressor"])
-def test_files_of_format_1_still_open(device, task):
-    model = tb.load(DATA / f"ebrb-{task}-v1.safetensors", device)
-    expected = pd.read_csv(DATA / f"ebrb-{task}-v1.csv")
-    answers = model.predict_table(expected)
+@pytest.mark.parametrize("file", sorted(DATA.glob("*-v1.safetensors")), ids=lambda file: file.stem)
+def test_files_of_format_1_still_open(device, file):
+    model, expected = tb.load(file, device), pd.read_csv(file.with_suffix(".csv"))
+    if hasattr(model, "transform"):
+        answers = model.transform(expected).add_prefix("new_")
+    else:
+        answers = model.predict_table(expected)
     pd.testing.assert_frame_equal(answers, expected[answers.columns], check_dtype=False, atol=1e-5)
 
 

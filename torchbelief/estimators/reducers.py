@@ -19,6 +19,7 @@ from torchbelief.rough.table import MISSING, Table, mask_of
 from torchbelief.tables import Columns
 
 METHODS = ("greedy", "johnson", "shortest")
+_JUDGED_ROWS = 1024
 
 
 class Reducer(SelectorMixin, TableEstimator):
@@ -241,19 +242,21 @@ class NeighborhoodReducer(Reducer):
         required = required_mask(self.required, columns)
         system: Any = self._system(columns, values, labels, X)
         fitted: dict[str, Any] = {"radius_": getattr(system, "exact", system).radius}
-        core = system.core()
+        core, sample = system.core(), system.sample(_JUDGED_ROWS)
         if self.search == "greedy":
-            reduct = system.greedy_reduct(required | core)
+            reduct = sample.greedy_reduct(required | core)
         else:
             settings = genetic.Settings(mutation=self.mutation, **counts)
             generator = inputs.as_generator(self.random_state)
             reduct, fittest, history = genetic.evolve(
-                system, required, core, settings, generator, self.verbose
+                sample, required, core, settings, generator, self.verbose
             )
             fitted |= {
                 "fittest_": tuple(np.array(columns.names)[fittest].tolist()),
                 "history_": history,
             }
+        if sample is not system:
+            reduct = system.completed(required | core, reduct)
         self._keep(table, columns, system, reduct, core)
         for name in "fittest_", "history_":
             self.__dict__.pop(name, None)

@@ -57,7 +57,7 @@ def evolve(
         delay=1,
     ):
         masks = population.numpy()
-        dependency = system.counts(masks) / len(system.labels)
+        dependency = system.counts(masks) / len(system.region)
         fitness = fitness_of(dependency, masks.mean(1))
         seen.update(zip(map(np.ndarray.tobytes, masks), fitness, strict=True))
         best = int(fitness.argmax())

@@ -1,5 +1,6 @@
 """Neighborhood decision systems: rows are alike within a radius."""
 
+import copy
 from functools import cached_property
 from importlib.util import find_spec
 from numbers import Real
@@ -34,6 +35,7 @@ class Neighborhoods(System):
     metric: str
     _device: torch.device
     _fused: bool
+    _judged: np.ndarray  # the rows whose place in the positive region is asked
 
     def __init__(
         self,
@@ -61,9 +63,26 @@ class Neighborhoods(System):
         lacks_triton = self._device.type == "cuda" and find_spec("triton") is None
         self._fused = use_kernel(backend, "Triton is not installed" if lacks_triton else None)
         self._known: dict[bytes, int] = {}
+        self._judged = np.arange(len(labels))
+
+    def sample(self, size: int) -> System:
+        if len(self._judged) <= 2 * size:
+            return self
+        chosen = np.sort(np.random.default_rng(0).permutation(len(self._judged))[:size])
+        region, sample = self.region[chosen], copy.copy(self)
+        sample.__dict__.pop("_stages", None)
+        sample.__dict__.update(region=region, _known={}, _judged=self._judged[chosen])
+        return sample
+
+    def core(self) -> np.ndarray:
+        needed, others = np.zeros(self.n_attributes, bool), ~np.eye(self.n_attributes, dtype=bool)
+        for rows in self._stages:
+            if not needed.all():
+                needed[~needed] = self._has_opponent(others[~needed], rows).any(1)
+        return needed
 
     def positive(self, subsets: np.ndarray) -> np.ndarray:
-        return ~self._has_opponent(subsets, np.arange(len(self.labels)))
+        return ~self._has_opponent(subsets, self._judged)
 
     def counts(self, subsets: np.ndarray) -> np.ndarray:
         """Each subset is counted once, however often a search asks."""
@@ -103,7 +122,7 @@ class Neighborhoods(System):
     @cached_property
     def _stages(self) -> list[np.ndarray]:
         """The positive region in growing parts, since a failure mostly shows in the first."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.region))
+        rows = np.random.default_rng(0).permutation(self._judged[self.region])
         return [
             part for part in np.split(rows, _FIRST_ROWS_TO_TEST * 8 ** np.arange(5)) if len(part)
         ]
@@ -143,15 +162,13 @@ def checked_metric(metric: Any) -> str:
 def suitable_radius(
     values: np.ndarray, nominal: np.ndarray, labels: np.ndarray, metric: str
 ) -> float:
-    """A share of the distance, on all numeric columns, from the harder rows to another class."""
-    numbers = np.where(np.isfinite(values), values, np.nan)[:, ~nominal]
-    points = metrics.Points(*map(torch.from_numpy, (numbers, nominal[~nominal], labels)))
+    """A share of the distance, on all columns, from the harder rows to another class."""
+    points = metrics.Points(*map(torch.from_numpy, (values, nominal, labels)))
     rows = torch.from_numpy(np.random.default_rng(0).permutation(len(labels))[:_ROWS_FOR_RADIUS])
-    if not numbers.size:
-        return _PLAIN_RADIUS
+    everything = torch.ones_like(points.nominal)[None]
     nearest = []
     for own in rows.split(max(1, 2**22 // len(labels))):
-        found = metrics.distances(points, ~points.nominal[None], checked_metric(metric), own)[0]
+        found = metrics.distances(points, everything, checked_metric(metric), own)[0]
         nearest += (
             found.masked_fill_(points.labels[own, None] == points.labels, 0)
             .masked_fill_(found == 0, torch.inf)

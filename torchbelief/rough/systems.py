@@ -4,9 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from torchbelief.kernels.bits import pack
+from torchbelief.kernels.bits import pack, unpack
 
 _CELLS_PER_CALL = 2**24
+_SETS_PER_REPAIR = 64
 
 
 class System:
@@ -31,6 +32,17 @@ class System:
         if forced:
             raise ValueError("method='pairs' needs Pawlak's model with no tolerance")
         return None
+
+    def sample(self, size: int) -> "System":
+        """One that judges only `size` rows, against all others, if that saves time."""
+        return self
+
+    def completed(self, fixed: np.ndarray, subset: np.ndarray) -> np.ndarray:
+        """A reduct from that of a sample, which lacks what a few other rows need."""
+        subset = subset.copy()
+        while len(missed := self.missed(subset, _SETS_PER_REPAIR)):
+            subset[unpack(missed, len(subset)).sum(0).argmax()] = True
+        return self.pruned(fixed, np.flatnonzero(subset & ~fixed).tolist())
 
     def counts(self, subsets: np.ndarray) -> np.ndarray:
         size = max(1, _CELLS_PER_CALL // len(self.labels))
@@ -78,7 +90,17 @@ class Approximate(System):
 
     def __init__(self, exact: System, tolerance: float) -> None:
         self.exact, self.labels, self.n_attributes = exact, exact.labels, exact.n_attributes
-        self._target = int(exact.region.sum()) - int(tolerance * len(exact.labels) + 1e-9)
+        self._target = int(exact.region.sum()) - int(tolerance * len(exact.region) + 1e-9)
+        self._tolerance = tolerance
+
+    def sample(self, size: int) -> System:
+        sample = self.exact.sample(size)
+        return self if sample is self.exact else Approximate(sample, self._tolerance)
+
+    def completed(self, fixed: np.ndarray, subset: np.ndarray) -> np.ndarray:
+        return self.pruned(
+            fixed, np.flatnonzero(subset & ~fixed).tolist() + self.greedy_order(subset)
+        )
 
     def positive(self, subsets: np.ndarray) -> np.ndarray:
         return self.exact.positive(subsets)

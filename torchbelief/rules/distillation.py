@@ -16,7 +16,7 @@ from torchbelief.rules.ebrb_tuning import learn_matching
 from torchbelief.rules.loss import Lesson, Loss
 from torchbelief.rules.training import Examples, copies_are_evidence, draw_rows
 
-_BLENDS, _SWAPPED_CELLS, _LONGEST_BLEND = 8192, 0.2, 0.3
+_BLENDS, _LONGEST_BLEND = 8192, 0.3
 # A classifier's own rows count as much as the blends when there are this many.
 _TRUSTED_ROWS = 2000
 _OWN_SHARE_IN_REGRESSION = 0.6
@@ -64,10 +64,10 @@ def _blends(examples: Examples, numeric: Tensor, generator: torch.Generator) -> 
     """Each is a row that takes some cells from another, and moves its numbers towards it."""
     size = _BLENDS
     own, other = (examples.rows[draw_rows(examples.weights, size, generator)] for _ in range(2))
-    swapped = torch.rand(own.shape, generator=generator, device="cpu") < _SWAPPED_CELLS
-    way = torch.rand(size, 1, generator=generator, device="cpu") * _LONGEST_BLEND
+    rate, way = torch.rand(2, size, 1, generator=generator, device="cpu")
+    swapped = torch.rand(own.shape, generator=generator, device="cpu") < rate
     rows = other.where(swapped, own)
-    return rows + way * numeric * (other - rows).nan_to_num()
+    return rows + way * _LONGEST_BLEND * numeric * (other - rows).nan_to_num()
 
 
 def _teacher(
