@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close
 from scipy.spatial.distance import cdist
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_iris, load_wine
 from sklearn.pipeline import make_pipeline
 from test_rough import minimal_subsets
 
@@ -183,3 +183,7 @@ def test_a_search_on_a_sample_ends_in_a_reduct_of_all_rows(device, tolerance):
     y = X[:, :3].sum(1) > 1.5
     model = tb.NeighborhoodReducer(0.03, tolerance=tolerance, device=str(device)).fit(X, y)
     assert model.reduct_ in model.reducts(X, y)
+
+
+def test_the_default_radius_reduces_a_narrow_table():
+    assert len(tb.NeighborhoodReducer().fit(*load_iris(return_X_y=True)).reduct_) < 4

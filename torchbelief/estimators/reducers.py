@@ -20,6 +20,7 @@ from torchbelief.tables import Columns
 
 METHODS = ("greedy", "johnson", "shortest")
 _JUDGED_ROWS = 1024
+_NARROWING = 1, 0.8, 0.65, 0.5
 
 
 class Reducer(SelectorMixin, TableEstimator):
@@ -276,10 +277,18 @@ class NeighborhoodReducer(Reducer):
             if automatic
             else self.radius
         )
-        exact = Neighborhoods(
-            values, nominal, table.labels, radius, self.metric, device, self.backend
-        )
-        return within(exact, self.tolerance)
+
+        def at(radius: Any) -> System:
+            exact = Neighborhoods(
+                values, nominal, table.labels, radius, self.metric, device, self.backend
+            )
+            return within(exact, self.tolerance)
+
+        if automatic:  # a margin that only all columns together keep is narrowed a little
+            for system in (at(float(f"{radius * share:.3g}")) for share in _NARROWING):
+                if any(map(system.preserves, ~np.eye(len(nominal), dtype=bool))):
+                    return system
+        return at(radius)
 
 
 def scaled_to_range(values: np.ndarray, nominal: np.ndarray) -> np.ndarray:
