@@ -79,7 +79,8 @@ def uci_tables(tables: dict, shuffles: int) -> None:
     show(
         f"Accuracy (%), 5-fold cross-validation, mean of {shuffles} shuffles",
         scores.assign(mean=scores.mean(axis=1)),
-        "on Iris 97.33, and 96.67 for BRBCS with 7 sets; the SVM is best on Banknote, the ELM on Haberman.",
+        "on Iris 97.33, and 96.67 for BRBCS with 7 sets; "
+        "the SVM is best on Banknote, the ELM on Haberman.",
     )
 
 

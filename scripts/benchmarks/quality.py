@@ -102,11 +102,12 @@ def ignorance(options: Namespace) -> Iterator[dict]:
                 )
                 pairs.append([roc_auc_score(truth == novel, ranking) for ranking in rankings])
             areas.append(np.mean(pairs, 0))
+            blank = model.predict_belief(rows * np.nan).ignorance
             row = {
                 "model": title,
                 "table": name,
                 "median, held out": f"{np.median(model.predict_belief(rows).ignorance):.4f}",
-                "least, nothing known": f"{model.predict_belief(rows * np.nan).ignorance.min():.3f}",
+                "least, nothing known": f"{blank.min():.3f}",
                 "least, ten ranges out": f"{model.predict_belief(far).ignorance.min():.3f}",
                 "AUROC": f"{areas[-1][0]:.3f}",
                 "nearest neighbour's": f"{areas[-1][1]:.3f}",
@@ -118,7 +119,7 @@ def ignorance(options: Namespace) -> Iterator[dict]:
 
 
 def rare_class(options: Namespace) -> Iterator[dict]:
-    """Balanced accuracy with a 2% class and `class_weight="balanced"`, as a mean of three tables."""
+    """Balanced accuracy with a 2% class and `class_weight="balanced"`, over three tables."""
     for n_rows, n_attributes in (1_000, 6), (5_000, 10), (20_000, 20):
         n_rows, scores = max(500, int(n_rows * options.scale)), []
         for seed in range(3):

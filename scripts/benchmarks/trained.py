@@ -110,12 +110,13 @@ def grid_predict(options: Namespace) -> Iterator[dict]:
             for batch in (8, 32, 128, 512, 2048)
         )
         taken = seconds(partial(ours.predict, X))
+        difference = np.abs(peer.predict_values(X[:99]) - ours.predict(X[:99])).max()
         yield {
             "rules x rows": f"{size**n_attributes:,} x {len(X):,}",
             "attributes": n_attributes,
             "ours": show(taken),
             "desdeo-brb": beside(theirs, taken),
-            "largest difference": f"{np.abs(peer.predict_values(X[:99]) - ours.predict(X[:99])).max():.0e}",
+            "largest difference": f"{difference:.0e}",
         }
 
 

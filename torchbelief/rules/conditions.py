@@ -123,7 +123,7 @@ class Conditions(ExactBuffers):
         return numeric.where((is_number & ~rows.isnan())[:, None], by_slot) * self.active
 
     def cost_span(self, with_gap: Tensor) -> tuple[Tensor, Tensor]:
-        """The least and the greatest cost (R, T) of the categories, and `with_gap` (T,) of a gap."""
+        """The least and greatest cost (R, T) of the categories, and `with_gap` (T,) of a gap."""
         costs, owner = self.slot_roots.square(), self.owner
         counted = torch.ones_like(owner, dtype=torch.bool).index_put_(
             (self.first_slot[:-1],), with_gap

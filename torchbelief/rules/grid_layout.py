@@ -32,7 +32,7 @@ def all_combinations(sizes: Sequence[int], n_numeric: int, n_grades: int) -> Ten
 
 
 def cell_index(antecedents: Tensor, sizes: Sequence[int]) -> Tensor | None:
-    """Each cell's rule, or -1. None unless each rule names a cell of its own, in a full enough grid."""
+    """Each cell's rule, or -1. None unless each has its own cell, in a full enough grid."""
     n_cells = math.prod(sizes)
     if n_cells > 4 * len(antecedents) or (antecedents < 0).any():
         return None
