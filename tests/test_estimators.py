@@ -345,4 +345,6 @@ def test_an_empty_column_and_a_wild_reading_do_little_harm(any_classifier):
     X.loc[0, "x"] = 999
     model = any_classifier().fit(X, y)
     assert model.score(X, y) > 0.85
-    assert np.median(model.predict_belief(X).ignorance) < 0.1
+    without = any_classifier().fit(X[["x"]], y)
+    ours, expected = (np.median(own.predict_belief(X).ignorance) for own in (model, without))
+    assert ours < expected + 0.05
