@@ -17,6 +17,7 @@ from torchbelief.rules.cloud import MATCHINGS
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.cloud_sets import PARTITIONS, Partition
 from torchbelief.rules.rounding import to_precision
+from torchbelief.tables.columns import check_choice
 from torchbelief.tables.phrases import write_number
 
 _LEARNERS = {
@@ -185,9 +186,9 @@ class CloudClassifier(TrainedClassifier):
         return module, {}
 
     def _check_parameters(self) -> None:
-        inputs.check_choice(self.partition, "partition", PARTITIONS)
-        inputs.check_choice(self.matching, "matching", MATCHINGS)
-        inputs.check_choice(self.learning, "learning", (*_LEARNERS, None))
+        check_choice(self.partition, "partition", PARTITIONS)
+        check_choice(self.matching, "matching", MATCHINGS)
+        check_choice(self.learning, "learning", (*_LEARNERS, None))
         inputs.check_range(self.separation, "separation", 1 / MAX_REFERENCES, 1)
         inputs.check_range(self.min_share, "min_share", 0, 1)
         inputs.check_range(self.k_en, "k_en", 1e-3, 1e3)

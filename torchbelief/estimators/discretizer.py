@@ -15,6 +15,7 @@ from torchbelief.estimators.table_base import TableEstimator
 from torchbelief.rough.cuts import greedy_cuts
 from torchbelief.rough.table import mask_of
 from torchbelief.tables import Columns
+from torchbelief.tables.columns import check_choice
 from torchbelief.tables.phrases import write_number
 
 _MOST_CODES = 20
@@ -30,7 +31,7 @@ class Coding(NamedTuple):
     def learn(
         cls, columns: Columns, values: np.ndarray, labels: np.ndarray, discretize: Any
     ) -> "Coding":
-        numeric = np.array([own is None for own in columns.categories])
+        numeric = ~columns.nominal
         distinct = [pd.unique(own[~np.isnan(own)]) for own in values.T]
         if isinstance(discretize, str) and discretize == "auto":
             cut = np.array(list(map(holds_measurements, distinct)))
@@ -122,12 +123,12 @@ class Discretizer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self._store_parameters(locals())
 
     def fit(self, X: Any, y: Any) -> Self:
-        inputs.check_choice(self.encode, "encode", ("ordinal", "interval"))
+        check_choice(self.encode, "encode", ("ordinal", "interval"))
         most = (
             None if self.max_cuts is None else inputs.as_count(self.max_cuts, "max_cuts", least=0)
         )
         table, columns, values, labels, _ = self._labelled(X, y)
-        nominal = np.array([own is not None for own in columns.categories])
+        nominal = columns.nominal
         found: list[Any] = [
             (columns.names[c], *rest) for c, *rest in _rounded_cuts(values, nominal, labels, most)
         ]

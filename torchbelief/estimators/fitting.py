@@ -21,7 +21,7 @@ from torchbelief.rules.attributes import SPACINGS, without_strays
 from torchbelief.rules.base import RuleBase
 from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
-from torchbelief.tables.columns import listing
+from torchbelief.tables.columns import check_choice, listing
 from torchbelief.tables.phrases import Terms
 
 
@@ -53,7 +53,7 @@ class Job(NamedTuple):
     generator: torch.Generator  # on the CPU
 
     def references(self, setting: Any, default: int, spacing: str) -> list[np.ndarray | None]:
-        inputs.check_choice(spacing, "spacing", SPACINGS)
+        check_choice(spacing, "spacing", SPACINGS)
         rows, _, counts, _ = map(inputs.to_numpy, self.examples)
         return references_for(setting, default, spacing, self.columns, rows, counts, short=True)
 

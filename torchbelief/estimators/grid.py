@@ -20,7 +20,7 @@ from torchbelief.rules.grid_layout import check_size
 from torchbelief.rules.rounding import shortened
 from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
-from torchbelief.tables.columns import listing
+from torchbelief.tables.columns import check_choice, listing
 from torchbelief.tables.phrases import Terms, write_number
 from torchbelief.tables.rule_sheet import Sheet
 from torchbelief.tables.rule_table import RuleTable, read_weight, rounded
@@ -96,7 +96,7 @@ class GridEstimator(TabledEstimator):
     def _starter(self, job: Job) -> Callable[[Examples], BRB]:
         if start := job.start:
             return lambda examples: copy.deepcopy(start.module).to(examples.rows.device)
-        inputs.check_choice(self.connective, "connective", _CONNECTIVES)
+        check_choice(self.connective, "connective", _CONNECTIVES)
         sizes = [None if known is None else max(1, len(known)) for known in job.columns.categories]
         filled = ~job.examples.rows.isnan().all(0)
         size = _DISJUNCTIVE_REFERENCES
@@ -118,7 +118,7 @@ class GridEstimator(TabledEstimator):
         )
 
     def _read(self, sheet: Sheet, table: RuleTable, **arguments: Any) -> BRB:
-        inputs.check_choice(self.connective, "connective", _CONNECTIVES)
+        check_choice(self.connective, "connective", _CONNECTIVES)
         for row in sheet.notes("usual"):
             raise sheet.error(row, sheet.own["rule"], "this row belongs to a compact model's table")
         pairs = zip(sheet.attributes, table.terms, strict=True)

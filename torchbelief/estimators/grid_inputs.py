@@ -10,8 +10,7 @@ import pandas as pd
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import as_text
 from torchbelief.tables.phrases import Terms, read_number, split_item, split_list, write_name
-
-_SUM_SLACK = 1e-5
+from torchbelief.tables.rule_table import SUM_SLACK
 
 
 def encode_uncertain(
@@ -61,7 +60,7 @@ def _read(text: str, terms: Terms, degrees: np.ndarray) -> Any:
     if terms.values is not None and "=" not in text and text[:1] in tuple("0123456789+-.,\u2212"):
         return read_number(text)
     degrees[:] = terms.degrees(text)
-    if degrees.sum() > 1 + _SUM_SLACK:
+    if degrees.sum() > 1 + SUM_SLACK:
         raise ValueError(f"the beliefs of {text!r} sum to {degrees.sum():.6g}, which is above 1")
     return None
 

@@ -1,6 +1,5 @@
 """Checking and converting what users pass to an estimator."""
 
-from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from torch import Tensor
 
-from torchbelief.tables.columns import listing, to_numbers
+from torchbelief.tables.columns import to_numbers
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
@@ -136,11 +135,6 @@ def as_generator(random_state: Any) -> torch.Generator:
 def check_flag(value: Any, name: str) -> None:
     if value not in (True, False):
         raise ValueError(f"{name} must be True or False; found {value!r}")
-
-
-def check_choice(value: Any, name: str, choices: Sequence[str | None]) -> None:
-    if not (isinstance(value, str | None) and value in choices):
-        raise ValueError(f"{name} must be one of {listing(choices)}; found {value!r}")
 
 
 def check_range(value: Any, name: str, least: float, most: float) -> None:

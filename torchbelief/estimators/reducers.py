@@ -17,6 +17,7 @@ from torchbelief.rough.reduction import Reducts, johnson, listed_reducts
 from torchbelief.rough.systems import System
 from torchbelief.rough.table import MISSING, Table, mask_of
 from torchbelief.tables import Columns
+from torchbelief.tables.columns import check_choice
 
 METHODS = ("greedy", "johnson", "shortest")
 _JUDGED_ROWS = 1024
@@ -82,7 +83,7 @@ def required_mask(required: Any, columns: Columns) -> np.ndarray:
 
 
 def find_reduct(system: System, method: str, required: np.ndarray) -> np.ndarray:
-    inputs.check_choice(method, "method", METHODS)
+    check_choice(method, "method", METHODS)
     if method == "shortest":
         positions = np.arange(len(required))
         return np.isin(positions, listed_reducts(system, positions.tolist(), required)[0])
@@ -232,7 +233,7 @@ class NeighborhoodReducer(Reducer):
         self._store_parameters(locals())
 
     def fit(self, X: Any, y: Any) -> Self:
-        inputs.check_choice(self.search, "search", ("genetic", "greedy"))
+        check_choice(self.search, "search", ("genetic", "greedy"))
         inputs.check_range(self.mutation, "mutation", 0, 1)
         least = {"population": 2, "generations": 1, "patience": 1, "n_repaired": 1}
         counts = {
@@ -266,9 +267,9 @@ class NeighborhoodReducer(Reducer):
 
     def _system(self, columns: Columns, values: np.ndarray, labels: np.ndarray, X: Any) -> System:
         device = inputs.device_for(self.device, X)
-        inputs.check_choice(self.missing, "missing", MISSING)
+        check_choice(self.missing, "missing", MISSING)
         table = Table.of(values, labels, self.missing)
-        nominal = np.array([own is not None for own in columns.categories])
+        nominal = columns.nominal
         values = scaled_to_range(table.values(self.missing)[0], nominal)
         given: Any = self.radius
         automatic = isinstance(given, str) and given == "auto"

@@ -16,6 +16,7 @@ from torchbelief.estimators.rule_text import rule_frame
 from torchbelief.estimators.table_base import TableClassifier
 from torchbelief.rough.induction import matches, minimal_rules
 from torchbelief.rough.options import prepare
+from torchbelief.tables.columns import check_choice
 from torchbelief.tables.phrases import write_number
 
 _STATUSES = np.array(["matched", "conflict", "no rule"], dtype=object)
@@ -66,7 +67,7 @@ class RoughRuleClassifier(TableClassifier):
         self._store_parameters(locals())
 
     def fit(self, X: Any, y: Any) -> Self:
-        inputs.check_choice(self.inconsistent, "inconsistent", ("generalized", "positive"))
+        check_choice(self.inconsistent, "inconsistent", ("generalized", "positive"))
         inputs.check_range(self.tolerance, "tolerance", 0, 1)
         table, columns, values, labels, classes = self._labelled(X, y)
         coding = Coding.learn(columns, values, labels, self.discretize)

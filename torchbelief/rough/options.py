@@ -9,7 +9,7 @@ from torchbelief.rough.neighborhood import Neighborhoods
 from torchbelief.rough.pawlak import CONVENTIONS, Partitions, Tolerances
 from torchbelief.rough.systems import Approximate, System
 from torchbelief.rough.table import Table
-from torchbelief.tables.columns import listing
+from torchbelief.tables.columns import check_choice
 
 
 def prepare(
@@ -27,10 +27,7 @@ def prepare(
     """The keywords are the options that the public functions share."""
     if y is None:
         raise ValueError("y is None; rough sets need each row's class")
-    if inconsistent not in CONVENTIONS:
-        raise ValueError(
-            f"inconsistent must be one of {listing(CONVENTIONS)}; found {inconsistent!r}"
-        )
+    check_choice(inconsistent, "inconsistent", CONVENTIONS)
     if inconsistent != "positive" and (radius is not None or tolerance):
         raise ValueError(
             f"inconsistent={inconsistent!r} goes with neither a radius nor a tolerance"

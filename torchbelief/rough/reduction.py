@@ -10,7 +10,7 @@ from torchbelief.rough.options import prepare
 from torchbelief.rough.pawlak import Partitions
 from torchbelief.rough.search import METHODS, all_reducts, johnson_order
 from torchbelief.rough.systems import System
-from torchbelief.tables.columns import listing
+from torchbelief.tables.columns import check_choice
 
 
 class Reducts(list[tuple[Any, ...]]):
@@ -72,12 +72,8 @@ def listed_reducts(
     limit: int = 10_000,
     on_limit: str = "raise",
 ) -> Reducts:
-    for name, value, choices in (
-        ("method", method, METHODS),
-        ("on_limit", on_limit, ("raise", "stop")),
-    ):
-        if value not in choices:
-            raise ValueError(f"{name} must be one of {listing(choices)}; found {value!r}")
+    check_choice(method, "method", METHODS)
+    check_choice(on_limit, "on_limit", ("raise", "stop"))
     if not isinstance(limit, Integral) or limit < 1:
         raise ValueError(f"limit must be a positive whole number; found {limit!r}")
     masks = all_reducts(system, required, method, limit + 1)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torchbelief.tables.columns import Columns, Lookup, listing, refuse_repeats
+from torchbelief.tables.columns import Columns, Lookup, check_choice, listing, refuse_repeats
 
 MISSING = ("value", "any", "drop")
 MAX_COLUMNS = 4096
@@ -23,8 +23,8 @@ class Table(NamedTuple):
     @classmethod
     def of(cls, X: Any, y: Any, missing: str | None) -> "Table":
         """Without y, all rows have one class."""
-        if missing is not None and missing not in MISSING:
-            raise ValueError(f"missing must be one of {listing(MISSING)}; found {missing!r}")
+        if missing is not None:
+            check_choice(missing, "missing", MISSING)
         cells = as_array(X.to_pandas() if hasattr(X, "to_pandas") else X)
         if cells.ndim != 2 or 0 in cells.shape or cells.shape[1] > MAX_COLUMNS:
             raise ValueError(
@@ -64,7 +64,7 @@ class Table(NamedTuple):
         """
         columns = Columns.of(self.cells)
         values = columns.encode(self.cells)
-        nominal = np.array([own is not None for own in columns.categories])
+        nominal = columns.nominal
         if (gaps := np.isnan(values)).any() and missing != "any":
             for row, column in np.argwhere(gaps & ~nominal & (missing is None))[:1]:
                 raise ValueError(

@@ -52,6 +52,11 @@ class Columns:
     def all_numeric(self) -> bool:
         return all(known is None for known in self.categories)
 
+    @property
+    def nominal(self) -> np.ndarray:
+        """Which columns hold categories."""
+        return np.array([known is not None for known in self.categories])
+
     def select(self, table: Table) -> Table:
         """These columns, in this order. They are found by name, and others are ignored."""
         if not (self.named and isinstance(table, pd.DataFrame)):
@@ -147,6 +152,11 @@ def to_numbers(column: pd.Series, name: str, first_row: int = 0) -> np.ndarray:
 def listing(names: Sequence[Any], most: int = 12) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+def check_choice(value: Any, name: str, choices: Sequence[str | None]) -> None:
+    if not (isinstance(value, str | None) and value in choices):
+        raise ValueError(f"{name} must be one of {listing(choices)}; found {value!r}")
 
 
 def fold(text: str) -> str:

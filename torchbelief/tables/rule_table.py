@@ -22,7 +22,7 @@ from torchbelief.tables.phrases import (
 )
 from torchbelief.tables.rule_sheet import Sheet
 
-_SUM_SLACK = 1e-5
+SUM_SLACK = 1e-5
 _DIGITS = 6
 _YES = {"yes": True, "true": True, "1": True, "x": True, "no": False, "false": False, "0": False}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -192,7 +192,7 @@ def _read_beliefs(sheet: Sheet) -> np.ndarray:
         return read_number(text, at_most_one=True)
 
     beliefs = np.array([sheet.read(sheet.rules, column, share, 0.0) for column in sheet.grades]).T
-    for rule, grade in np.argwhere(beliefs.cumsum(1) > 1 + _SUM_SLACK)[:1]:
+    for rule, grade in np.argwhere(beliefs.cumsum(1) > 1 + SUM_SLACK)[:1]:
         problem = f"the rule's beliefs sum to {beliefs[rule].sum():.6g}, which is above 1"
         raise sheet.error(sheet.rules[rule], list(sheet.grades)[grade], problem)
     for rule in np.flatnonzero(
