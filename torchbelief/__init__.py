@@ -19,6 +19,7 @@ __all__ = [
     "RoughRuleClassifier",
     "evidence",
     "load",
+    "psl",
     "read_table",
     "rough",
     "rules",
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from torchbelief import evidence, rough, rules
+    from torchbelief import evidence, psl, rough, rules
     from torchbelief.estimators import (
         BRBClassifier,
         BRBRegressor,

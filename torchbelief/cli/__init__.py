@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -208,6 +209,54 @@ def reduce(
     reduction.reduce(problem, model, limit if every else None, output)
 
 
+@app.command("psl")
+def run_psl(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="CONFIG [RULES]",
+            help="A .json or .yaml configuration; or a .data file and a .psl file.",
+        ),
+    ],
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a file for each open predicate.")
+    ] = None,
+    learn: Annotated[bool, typer.Option("--learn", help="Learn the weights.")] = False,
+    infer: Annotated[bool, typer.Option("--infer", help="Infer, also after --learn.")] = False,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Learn with this method, by Java's name.")
+    ] = None,
+    evaluators: Annotated[
+        list[str] | None,
+        typer.Option("--eval", metavar="NAME", help="Discrete, Continuous, Categorical or AUC."),
+    ] = None,
+    ground_rules: Annotated[
+        Path | None, typer.Option("--groundrules", metavar="FILE", help="Write the ground rules.")
+    ] = None,
+    int_ids: Annotated[bool, typer.Option("--int-ids", help="Identifiers are integers.")] = False,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("-D", "--set", metavar="OPTION=VALUE", help="A Java PSL option. Repeatable."),
+    ] = None,
+    tolerance: Annotated[float, typer.Option(help="On the objective and the hard rules.")] = 1e-4,
+    device: Device = "cpu",
+) -> None:
+    """Run a Probabilistic Soft Logic program from Java PSL's files."""
+    from torchbelief.cli import psl
+
+    _check_output(ground_rules, *files)
+    flags = {
+        "runtime.learn": learn or bool(method),
+        "runtime.learn.method": method,
+        "runtime.inference": infer,
+        "runtime.db.intids": int_ids,
+        "runtime.inference.output.groundrules": bool(ground_rules),
+        "runtime.inference.output.groundrules.path": ground_rules,
+    }
+    settings = [*(settings or []), *(f"{name}={own}" for name, own in flags.items() if own)]
+    psl.execute(psl.prepare(files, settings, evaluators or [], device, tolerance), output)
+
+
 def _check_output(output: Path | None, *inputs: Path) -> None:
     """Fail before the work, not after it."""
     from torchbelief.files import check_destination
@@ -221,6 +270,7 @@ def _check_output(output: Path | None, *inputs: Path) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="torchbelief")
     except (ValueError, OSError) as error:

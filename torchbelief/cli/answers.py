@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 import torchbelief as tb
-from torchbelief.cli.training import choose_family, note, set_if_known, worded_columns
+from torchbelief.cli.messages import note, plain
+from torchbelief.cli.training import choose_family, set_if_known, worded_columns
 from torchbelief.tables.writing import write_csv, write_table
 
 _LEAST_BELIEF_SHOWN = 0.0005
@@ -104,12 +105,3 @@ def _show(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.6g}" if abs(float(value)) < 1e6 else f"{value:.15g}"
     return str(value)
-
-
-def plain(text: str) -> str:
-    """Line breaks and terminal codes in a user's text are shown, not obeyed."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import torchbelief as tb
-from torchbelief.cli.answers import plain
-from torchbelief.cli.training import Problem, note
+from torchbelief.cli.messages import note, plain
+from torchbelief.cli.training import Problem
 from torchbelief.estimators.discretizer import holds_measurements
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import to_numbers

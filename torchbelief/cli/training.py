@@ -1,7 +1,6 @@
 """From a file and options to a problem and a model: what `fit` and `evaluate` share."""
 
 import ast
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 import torchbelief as tb
+from torchbelief.cli.messages import note
 from torchbelief.estimators.compact_text import holds_compact_rules
 from torchbelief.estimators.grid import GridEstimator
 from torchbelief.tables import read_table
@@ -37,11 +37,6 @@ class Problem(NamedTuple):
     y: pd.Series
     task: str
     split_by: pd.Series | None
-
-
-def note(message: str) -> None:
-    """Standard output is kept for results."""
-    print(message, file=sys.stderr)
 
 
 def estimator_class(family: str, task: str) -> Any:

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from torchbelief.estimators.inputs import as_device, to_numpy
+from torchbelief.devices import as_device
+from torchbelief.estimators.inputs import to_numpy
 from torchbelief.estimators.table_base import TableClassifier, TableEstimator
 from torchbelief.evidence import Belief, utility, utility_bounds
 from torchbelief.evidence.belief import shift_to_ignorance

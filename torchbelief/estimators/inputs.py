@@ -9,6 +9,7 @@ import torch
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from torch import Tensor
 
+from torchbelief.devices import as_device
 from torchbelief.tables.columns import to_numbers
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -103,22 +104,6 @@ def as_dtype(dtype: Any) -> torch.dtype:
 def device_for(device: Any, X: Any) -> torch.device:
     """`device` if it is given; or that of a tensor; or the CPU."""
     return as_device(device or (X.device if isinstance(X, Tensor) else "cpu"))
-
-
-def as_device(device: Any) -> torch.device:
-    try:
-        device = torch.device(device)
-    except (RuntimeError, TypeError):
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError("device must be 'cpu', 'cuda' or 'cuda:N'")
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"device {device} is not available: torch finds no such CUDA device")
-    return torch.device(
-        "cuda", torch.cuda.current_device() if device.index is None else device.index
-    )
 
 
 def split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

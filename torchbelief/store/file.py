@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchbelief.estimators.inputs import as_device
+from torchbelief.devices import as_device
 from torchbelief.files import replacing
 from torchbelief.store.values import MODELS, Decoder, Encoder
 

@@ -85,11 +85,23 @@ def _read(path: Path, convert: Callable[[list[TextColumn], str], pd.DataFrame]) 
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def _read_cells(content: bytes) -> tuple[list[TextColumn], str, int]:
+def read_text(path: Path) -> str:
+    """A text file in any usual encoding."""
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    if "\0" in (text := _decode(path.read_bytes())):
+        raise ValueError(f"cannot read {path}: it is not text")
+    return text
+
+
+def _decode(content: bytes) -> str:
     # On a short table with a few symbols, the library ranks other code pages above valid UTF-8.
     readings = charset_normalizer.from_bytes(content, threshold=math.inf)
-    text = str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
-    if "\0" in text:
+    return str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
+
+
+def _read_cells(content: bytes) -> tuple[list[TextColumn], str, int]:
+    if "\0" in (text := _decode(content)):
         raise ValueError("it is not text; tables are read from CSV and .parquet files")
     lines = list(islice(io.StringIO(text[:_CHARACTERS_TO_JUDGE], newline=""), _LINES_TO_JUDGE))
     layout = find_layout(lines)

@@ -1,0 +1,69 @@
+"""Autograd through inference, by the envelope theorem and by nudging the minimiser."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchbelief.psl.matrix import Matrix
+from torchbelief.psl.program import Program
+from torchbelief.psl.solver import Solution
+
+_LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-2
+
+
+@dataclass
+class Solved:
+    """A solution, and what it takes to solve again nearby."""
+
+    program: Program
+    weights: Tensor
+    evidence: Matrix  # (rows, observed atoms)
+    solution: Solution
+    solve_again: Callable[..., Solution]
+    smoothing: float | None
+
+    def derivatives(self, solution: Solution, by_observed: bool) -> tuple[Tensor, Any]:
+        """Of the least objective, by the weights and by the observed values."""
+        penalties = self.program.penalties(solution.x)
+        if not by_observed:
+            return penalties, 0.0
+        multipliers = self.program.multipliers(solution.x, solution.multipliers, self.weights)
+        return penalties, self.evidence.T @ multipliers
+
+
+class Minimum(torch.autograd.Function):
+    r"""The minimiser and the minimum, as functions of the weights and the observed values.
+
+    The minimum :math:`V` has its derivatives in closed form. Adding :math:`\lambda g \cdot x` to
+    the objective makes :math:`g \cdot x^* = \partial V / \partial \lambda`, so the gradient of
+    :math:`g \cdot x^*` is a difference of those derivatives at two values of :math:`\lambda`.
+    They are piecewise linear in it, so the difference is exact unless it spans a kink.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, observed: Tensor, solved: Solved) -> Any:
+        ctx.solved = solved
+        ctx.set_materialize_grads(False)
+        return solved.solution.x.clone(), weights.new_tensor(solved.solution.objective)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, by_x: Tensor | None, by_minimum: Tensor | None) -> Any:
+        solved, by_observed = ctx.solved, ctx.needs_input_grad[1]
+        solution = solved.solution
+        parts: Any = [] if by_minimum is None else [(by_minimum, solution)]
+        if by_x is not None and (reach := float((by_x / solution.stiffness).abs().max())) != 0:
+            nudge = min(max(math.sqrt(solution.error), _LEAST_NUDGE), _MOST_NUDGE)
+            nudge = solved.smoothing or nudge
+            for size in (nudge / reach, -nudge / reach):
+                parts.append((0.5 / size, solved.solve_again(by_x * size, nudge)))
+        weights = solution.x.new_zeros(solved.program.n_rules)
+        observed = solution.x.new_zeros(solved.evidence.host.shape[1] * by_observed)
+        for factor, own in parts:
+            by_weights, by_values = solved.derivatives(own, by_observed)
+            weights, observed = weights + factor * by_weights, observed + factor * by_values
+        return weights, observed if by_observed else None, None

@@ -1,0 +1,1 @@
+"""Java PSL's configurations, data files and output files."""
