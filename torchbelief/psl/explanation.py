@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from torchbelief.psl.atoms import Atoms
-from torchbelief.psl.program import distance
+from torchbelief.psl.steps import distance
 from torchbelief.psl.syntax import Rule
 
 _LONGEST_IN_MESSAGE = 160

@@ -21,18 +21,19 @@ class Solved:
 
     program: Program
     weights: Tensor
-    evidence: Matrix  # (rows, observed atoms)
+    evidence: Callable[[], Matrix]  # (rows, observed atoms)
     solution: Solution
     solve_again: Callable[..., Solution]
     smoothing: float | None
 
     def derivatives(self, solution: Solution, by_observed: bool) -> tuple[Tensor, Any]:
         """Of the least objective, by the weights and by the observed values."""
-        penalties = self.program.penalties(solution.x)
-        if not by_observed:
-            return penalties, 0.0
-        multipliers = self.program.multipliers(solution.x, solution.multipliers, self.weights)
-        return penalties, self.evidence.T @ multipliers
+        return solution.penalties, self.evidence().T @ self.multipliers(
+            solution
+        ) if by_observed else 0
+
+    def multipliers(self, solution: Solution) -> Tensor:
+        return self.program.multipliers(solution.x, solution.z * solution.scale, self.weights)
 
 
 class Minimum(torch.autograd.Function):
@@ -46,7 +47,7 @@ class Minimum(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, weights: Tensor, observed: Tensor, solved: Solved) -> Any:
-        ctx.solved = solved
+        ctx.solved, ctx.n_observed = solved, len(observed)
         ctx.set_materialize_grads(False)
         return solved.solution.x.clone(), weights.new_tensor(solved.solution.objective)
 
@@ -61,8 +62,8 @@ class Minimum(torch.autograd.Function):
             nudge = solved.smoothing or nudge
             for size in (nudge / reach, -nudge / reach):
                 parts.append((0.5 / size, solved.solve_again(by_x * size, nudge)))
-        weights = solution.x.new_zeros(solved.program.n_rules)
-        observed = solution.x.new_zeros(solved.evidence.host.shape[1] * by_observed)
+        weights = solution.x.new_zeros(len(solved.weights))
+        observed = solution.x.new_zeros(ctx.n_observed * by_observed)
         for factor, own in parts:
             by_weights, by_values = solved.derivatives(own, by_observed)
             weights, observed = weights + factor * by_weights, observed + factor * by_values

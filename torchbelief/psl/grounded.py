@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from torchbelief.kernels import use_kernel
@@ -19,7 +18,7 @@ from torchbelief.psl.gradients import Minimum, Solved
 from torchbelief.psl.grounding import Grounder
 from torchbelief.psl.inference import Inference
 from torchbelief.psl.matrix import Matrix, as_sparse_tensor
-from torchbelief.psl.program import Program
+from torchbelief.psl.program import Program, on_targets
 from torchbelief.psl.solver import Infeasible, Solution
 from torchbelief.psl.steps import HARD, LINEAR, SQUARED, TWO_SIDED
 
@@ -61,19 +60,20 @@ class Grounded:
         )
         self.n_targets = self.atoms.n_targets
         self._programs: dict[bool, tuple[Any, np.ndarray, Program]] = {}
-        self._evidence: dict[Any, Matrix] = {}
+        self._on_observed: dict[Any, Matrix] = {}
 
     @property
     def n_terms(self) -> int:
-        kinds = np.repeat(self._kinds, self.ground_rules.counts)[
-            np.diff(self._on_targets.indptr) > 0
-        ]
+        holds = np.diff(self.ground_rules.matrix[:, : self.n_targets].indptr) > 0
+        kinds = np.repeat(self._kinds, self.ground_rules.counts)[holds]
         return len(kinds) + int(((kinds & TWO_SIDED > 0) & (kinds < HARD)).sum())
 
     @property
     def matrix(self) -> Tensor:
         """Sparse (ground rules, targets): each ground rule's coefficients."""
-        return as_sparse_tensor(self._on_targets, self.model.weights.device)
+        return as_sparse_tensor(
+            on_targets(self.ground_rules.matrix, self.n_targets), self.model.weights.device
+        )
 
     def solve(
         self,
@@ -166,8 +166,7 @@ class Grounded:
             pushed = parabola[0], parabola[1] + push
             return solver.solve(program, plain, solution, parabola=pushed, **own)
 
-        key = device, on_host
-        evidence = self._evidence.setdefault(key, Matrix(self._on_observed, *key))
+        evidence = partial(self._evidence, device, on_host)
         solved = Solved(program, plain, evidence, solution, solve_again, smoothing)
         x, energy = Minimum.apply(weights, values, solved)
         if fixed is not None:
@@ -189,26 +188,16 @@ class Grounded:
             truth.n_unlisted[key] = int((part.values[~listed] == 1).sum())
         return truth
 
-    @cached_property
-    def _on_targets(self) -> Any:
-        matrix = self.ground_rules.matrix[:, : self.n_targets]
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        return matrix
-
-    @cached_property
-    def _on_observed(self) -> Any:
-        return self.ground_rules.matrix[:, self.n_targets :]
+    def _evidence(self, *place: Any) -> Matrix:
+        if place not in self._on_observed:
+            self._on_observed[place] = Matrix(self.ground_rules.matrix[:, self.n_targets :], *place)
+        return self._on_observed[place]
 
     def _program(self, known: np.ndarray, held: bool, device: Any, on_host: bool) -> Program:
         """The last one serves again while the known values stay the same."""
         key, last, program = self._programs.get(held, (None, known, None))
         if program is None or key != (device, on_host) or not np.array_equal(last, known, True):
-            rules, matrix = self.ground_rules, self._on_targets
-            if held:
-                matrix = matrix @ sparse.diags_array(np.isnan(known[: self.n_targets]) * 1.0)
-            constants = rules.constants + rules.matrix @ np.nan_to_num(known)
-            program = Program(matrix, constants, rules.counts, self._kinds, device, on_host)
+            program = Program(self.ground_rules, self._kinds, known, device, on_host)
             self._programs[held] = (device, on_host), known, program
         return program
 
@@ -252,9 +241,7 @@ class Grounded:
                 f"{self.ground_rules.texts(program.unmet[:1])[0]}; these are passed over",
                 stacklevel=3,
             )
-        used = np.zeros(self.n_targets, bool)
-        used[self._on_targets.indices] = True
-        if len(idle := np.flatnonzero(~used)):
+        if len(idle := np.flatnonzero(~program.used)):
             warnings.warn(
                 f"{len(idle):,} targets are in no ground rule and get the value 0, such as "
                 f"{self.atoms.describe(idle[:1])[0]}; a prior like `0.01: !P(X) ^2` settles them",

@@ -104,8 +104,7 @@ class Inference:
         if (atom := int(atoms.find(part)[0])) == ABSENT:
             raise ValueError(f"{part.atom(0)} is neither a target nor observed")
         rows, coefficients = self.grounded.ground_rules.holding(atom)
-        solution = solved.solution
-        multipliers = solved.program.multipliers(solution.x, solution.multipliers, solved.weights)
+        multipliers = solved.multipliers(solved.solution)
         table = self._table(rows).assign(
             pull=0 - coefficients * multipliers.numpy(force=True)[rows]
         )

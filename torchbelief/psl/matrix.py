@@ -35,12 +35,5 @@ class Matrix:
         return Matrix(self.host.T, self.device, self.on_host)
 
     @cached_property
-    def magnitudes(self) -> "Matrix":
-        host = type(self.host)(
-            (abs(self.host.data), self.host.indices, self.host.indptr), self.host.shape
-        )
-        return Matrix(host, self.device, self.on_host)
-
-    @cached_property
     def _tensor(self) -> Tensor:
         return as_sparse_tensor(self.host, self.device)

@@ -1,86 +1,125 @@
 """Ground rules as a convex program, reduced to the rows that the solver must iterate on."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchbelief.psl.explanation import GroundRules
 from torchbelief.psl.matrix import Matrix
-from torchbelief.psl.steps import HARD, LIMITS, SQUARED, TWO_SIDED
+from torchbelief.psl.steps import HARD, LIMITS, SQUARED, TWO_SIDED, distance
+
+_ROWS_PER_CHUNK = 1 << 16
+_UNMET = 1e-4
 
 
-def distance(level: Any, kind: Any) -> Any:
-    """How far rows are from satisfaction, for arrays or tensors."""
-    return abs(level) * ((level > 0) | (kind & TWO_SIDED > 0))
+class _Rows(NamedTuple):
+    matrix: Any
+    number: np.ndarray
+    rule: np.ndarray
+    constant: np.ndarray
+    size: np.ndarray
+
+    def take(self, places: np.ndarray) -> "_Rows":
+        return _Rows(*(own[places] for own in self))
+
+    @staticmethod
+    def join(chunks: list["_Rows"]) -> "_Rows":
+        matrices, *others = zip(*chunks, strict=True)
+        chunks.clear()
+        return _Rows(sparse.vstack(matrices, "csr"), *map(np.concatenate, others))
+
+
+def on_targets(matrix: Any, n_targets: int, free: np.ndarray | None = None) -> Any:
+    """The columns of the targets that are `free`, with the coefficients of a repeated one added."""
+    matrix = matrix[:, :n_targets]
+    if free is not None:
+        matrix.data *= free[matrix.indices]
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
 
 
 class Program:
-    """Rows ``matrix @ x + constants``, of which rule r has the next ``counts[r]``.
+    """The ground rules as functions of the targets that are NaN in `known`.
 
     A row that no x in the unit box can violate is dropped. One that is violated by all of them
     is a plain polynomial; if it also keeps the targets apart, it is folded into one parabola
     for each target, which the solver minimises exactly. Nothing here depends on the weights.
+
+    Attributes
+    ----------
+    curvatures, slopes, loads : Matrix
+        (targets, rules): what a weight of 1 adds to a parabola, and to the kept rows' stiffness.
+    used : ndarray
+        Which targets are in some ground rule.
+    unmet : ndarray
+        The hard rows that the known values break by themselves.
     """
 
     def __init__(
-        self,
-        matrix: Any,
-        constants: np.ndarray,
-        counts: np.ndarray,
-        kinds: np.ndarray,
-        device: torch.device,
-        on_host: bool,
+        self, rules: GroundRules, kinds: np.ndarray, known: np.ndarray, device: Any, on_host: bool
     ) -> None:
-        self.device, self.on_host = device, on_host
-        self.n_rows, self.n_targets = matrix.shape
-        self.n_rules = len(counts)
-        rule = np.repeat(np.arange(self.n_rules, dtype=np.int32), counts)
-        kind, lengths, ones = (
-            np.repeat(kinds, counts),
-            np.diff(matrix.indptr),
-            np.ones(matrix.shape[1]),
-        )
-        net, size = matrix @ ones, Matrix(matrix, device, on_host).magnitudes.host @ ones
-        highest, lowest = constants + (size + net) / 2, constants - (size - net) / 2
-        hard, squared, two_sided = kind >= HARD, kind & SQUARED > 0, kind & TWO_SIDED > 0
-        live = (highest > 1e-12) | two_sided
-        polynomial = (lowest >= 0) | (two_sided & squared) | (lengths == 0)
-        folded = live & ~hard & polynomial & ((lengths <= 1) | ~squared)
-        kept = np.flatnonzero(live & ~folded & (lengths > 0))
-        # Rows of one length side by side make the kernel's branches predictable.
-        kept = kept[np.argsort(np.minimum(lengths[kept], 255).astype(np.uint8), kind="stable")]
-        folded = np.flatnonzero(folded)
-        constant_hard = np.flatnonzero(hard & (lengths == 0))
-        self.unmet = constant_hard[distance(constants[constant_hard], kind[constant_hard]) > 1e-4]
+        self.device, self.on_host, self._kinds = device, on_host, kinds
+        self.n_rows, self.n_targets = len(rules.constants), rules.atoms.n_targets
+        self.used = np.zeros(self.n_targets, bool)
+        kept, folded = self._reduce(rules, known)
+        kind, powers = kinds[kept.rule], np.array(LIMITS)[kinds, 3]
+        self.limits, self.powers = self._tensor(np.array(LIMITS)), self._tensor(powers)
+        self.is_smooth = bool((kind >= SQUARED).all())
 
-        self.matrix = self._matrix(matrix[kept])
-        self.rows, self.rule, self.kind = map(self._tensor, (kept, rule[kept], kind[kept]))
-        self.constant, self.size = self._tensor(constants[kept]), self._tensor(size[kept])
-        self.hard = self._tensor(np.flatnonzero(hard[kept]))
-        self.hard_matrix = self._matrix(matrix[kept[hard[kept]]])
-        self.is_smooth = bool((hard[kept] | squared[kept]).all())
-        self.limits = torch.tensor(LIMITS, dtype=torch.float64, device=device)
-        self._fold(matrix[folded], constants[folded], rule[folded], kind[folded], folded)
-        # What each rule of weight 1 adds to the stiffness of each target: (targets, rules).
-        factor = np.where(hard[kept], 0.0, 1.0 + squared[kept])
-        self.loads = self._by_rule(self.matrix.magnitudes.host, rule[kept], factor)
-        self.factor = self._tensor(factor)
+        self.matrix, self.kind = self._matrix(kept.matrix), self._tensor(kind)
+        self.rows, self.rule, self.constant, self.size = map(self._tensor, kept[1:])
+        changes = np.diff(kept.rule, prepend=-1) | np.diff(np.diff(kept.matrix.indptr), prepend=0)
+        self.runs = self._tensor(np.append(np.flatnonzero(changes), len(kind)))
+        self.loads = self._by_rule(_magnitudes(kept.matrix), kept.rule, powers[kept.rule])
+        hard = kept.matrix[places := np.flatnonzero(kind >= HARD)]
+        self.hard, self.hard_squares = map(self._tensor, (places, hard.power(2).sum(1)))
+        self.hard_matrix, self.hard_magnitudes = map(self._matrix, (hard, _magnitudes(hard)))
+        self._fold(folded)
 
-    def _fold(
-        self, matrix: Any, constants: np.ndarray, rule: np.ndarray, kind: np.ndarray, rows: Any
-    ) -> None:
-        squared = kind & SQUARED > 0
-        self.curvatures = self._by_rule(matrix.power(2), rule, 2.0 * squared)
-        self.slopes = self._by_rule(matrix, rule, np.where(squared, 2 * constants, 1.0))
-        offsets = distance(constants, kind) ** (1 + squared)
-        offsets = np.where(np.diff(matrix.indptr) > 0, constants ** (1 + squared), offsets)
-        self.offsets = self._tensor(np.bincount(rule, offsets, self.n_rules).astype(float))
-        self._folded: Any = (
-            self._matrix(matrix),
-            *map(self._tensor, (constants, rule, squared, rows)),
-        )
+    def _reduce(self, rules: GroundRules, known: np.ndarray) -> tuple[_Rows, _Rows]:
+        """The rows to keep, and those to fold. Chunks bound the memory on the way."""
+        free, values = np.isnan(known[: self.n_targets]), np.nan_to_num(known)
+        kept, folded, unmet, ones = [], [], [], np.ones(self.n_targets)
+        for start in range(0, max(self.n_rows, 1), _ROWS_PER_CHUNK):
+            span = slice(start, min(start + _ROWS_PER_CHUNK, self.n_rows))
+            whole, number = rules.matrix[span], np.arange(span.start, span.stop, dtype=np.int32)
+            matrix = on_targets(whole, self.n_targets, None if free.all() else free)
+            constant, size = rules.constants[span] + whole @ values, _magnitudes(matrix) @ ones
+            rows = _Rows(matrix, number, rules.owners(number).astype(np.int32), constant, size)
+            self.used[matrix.indices] = True
+
+            kind, lengths = self._kinds[rows.rule], np.diff(matrix.indptr)
+            hard, squared, two_sided = kind >= HARD, kind & SQUARED > 0, kind & TWO_SIDED > 0
+            middle = constant + matrix @ ones / 2
+            live = (middle + size / 2 > 1e-12) | two_sided
+            polynomial = (middle - size / 2 >= 0) | (two_sided & squared) | (lengths == 0)
+            folds = live & ~hard & polynomial & ((lengths <= 1) | ~squared)
+            keep = np.flatnonzero(live & ~folds & (lengths > 0))
+            # The kernel works on runs of rows with one length.
+            order = np.argsort(
+                np.minimum(lengths[keep], 2**16 - 1).astype(np.uint16), kind="stable"
+            )
+            kept.append(rows.take(keep[order]))
+            folded.append(rows.take(np.flatnonzero(folds)))
+            unmet.append(number[hard & (lengths == 0) & (distance(constant, kind) > _UNMET)])
+        self.unmet = np.concatenate(unmet)
+        return _Rows.join(kept), _Rows.join(folded)
+
+    def _fold(self, rows: _Rows) -> None:
+        squared = self._kinds[rows.rule] & SQUARED > 0
+        # A linear equality without targets is the one folded row that can lie below zero.
+        sign = np.where((rows.size == 0) & (rows.constant < 0), -1.0, 1.0)
+        rise = np.where(squared, 2 * rows.constant, sign)
+        self.curvatures = self._by_rule(rows.matrix.power(2), rows.rule, 2.0 * squared)
+        self.slopes = self._by_rule(rows.matrix, rows.rule, rise)
+        offsets = np.bincount(rows.rule, rise * rows.constant / (1 + squared), len(self._kinds))
+        self.offsets = self._tensor(offsets.astype(float))
+        per_row = map(self._tensor, (rise, squared, rows.rule, rows.number))
+        self._folded: Any = self._matrix(rows.matrix), *per_row
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.from_numpy(values).to(self.device)
@@ -91,21 +130,21 @@ class Program:
     def _by_rule(self, matrix: Any, rule: np.ndarray, factors: np.ndarray) -> Matrix:
         """The rows, each times its factor, summed for each rule: (targets, rules)."""
         starts = np.arange(len(rule) + 1, dtype=np.int32)
-        owners = sparse.csc_array((factors, rule, starts), (self.n_rules, len(rule)))
+        owners = sparse.csc_array((factors, rule, starts), (len(self._kinds), len(rule)))
         return self._matrix((owners.tocsr() @ matrix).T)
 
-    def penalties(self, x: Tensor) -> Tensor:
-        """For each rule, the sum of its hinges without the weight; 0 for a hard rule."""
-        apart = distance(self.matrix @ x + self.constant, self.kind)
-        hinges = torch.where(self.factor == 2, apart * apart, apart * self.factor)
-        folded = self.offsets + self.slopes.T @ x + self.curvatures.T @ (x * x / 2)
-        return folded + torch.bincount(self.rule, hinges, self.n_rules)
+    def folded_penalties(self, x: Tensor) -> Tensor:
+        """For each rule, the sum of its folded hinges without the weight."""
+        return self.offsets + self.slopes.T @ x + self.curvatures.T @ (x * x / 2)
 
     def multipliers(self, x: Tensor, kept: Tensor, weights: Tensor) -> Tensor:
-        """The derivative of the least objective by each original row's constant."""
-        matrix, constants, rule, squared, rows = self._folded
-        level = matrix @ x + constants
+        """The derivative of the least objective by each ground rule's constant."""
+        matrix, rise, squared, rule, rows = self._folded
         every = x.new_zeros(self.n_rows)
-        every[rows] = weights[rule] * torch.where(squared, 2 * level, 1.0 - 2.0 * (level < -1e-12))
+        every[rows] = weights[rule] * (rise + 2 * squared * (matrix @ x))
         every[self.rows] = kept
         return every
+
+
+def _magnitudes(matrix: Any) -> Any:
+    return sparse.csr_array((abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)

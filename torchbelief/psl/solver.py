@@ -1,14 +1,15 @@
 """The most probable state of a `Program`, with restarts and a duality gap to stop on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchbelief.psl import steps
-from torchbelief.psl.program import Program, distance
+from torchbelief.psl.program import Program
 from torchbelief.psl.steps import State, Terms
 
 _LEAST_STEPS_BETWEEN_CHECKS, _MOST_STEPS_BETWEEN_CHECKS = 10, 100
@@ -30,8 +31,9 @@ class Infeasible(ValueError):
 class Solution:
     x: Tensor
     z: Tensor
-    multipliers: Tensor  # of the program's kept rows
-    rows: Tensor  # which those are
+    scale: Tensor  # times z, it gives the multipliers
+    rows: Tensor  # the program's kept rows
+    penalties: Tensor  # for each rule, the sum of its hinges without the weight
     stiffness: Tensor
     balance: float
     objective: float
@@ -47,82 +49,78 @@ class _Check(NamedTuple):
     violation: float
     movement: float
     residual: float
+    x_travelled: float
+    z_travelled: float
 
 
 class _Weighted:
     """A program under given weights, with step sizes that follow from them."""
 
     def __init__(self, program: Program, weights: Tensor, parabola: tuple[Any, Any]) -> None:
-        self.program = program
+        self.program, self.weights = program, weights
         self.curvature = program.curvatures @ weights + parabola[0]
         self.slope = program.slopes @ weights + parabola[1]
         self.offset = program.offsets @ weights
         positive = weights[weights > 0]
         self.unit = float(positive.min()) if len(positive) else 1.0
-        load, hard = program.loads @ weights, program.hard_matrix.magnitudes
+        load, hard = program.loads @ weights, program.hard_magnitudes
         own = torch.where(self.curvature > 0, self.curvature, self.slope.abs())
         self.stiffness = (load + own).clamp_(min=1e-3 * self.unit)
-        self.scale = weights[program.rule] * program.factor
-        lengths = torch.from_numpy(hard.host.indptr).to(program.device).diff()
-        typical = (hard @ self.stiffness) * lengths / program.size[program.hard] ** 2
-        self.scale[program.hard] = _HARD_SCALE * typical
+        self.scale = (weights * program.powers).index_select(0, program.rule)
+        self.scale[program.hard] = _HARD_SCALE * (hard @ self.stiffness) / program.hard_squares
         # A target in no row takes steps so long that it reaches its parabola's minimum at once.
         self.load = load + hard.T @ self.scale[program.hard] + 1e-12 * self.stiffness
-        self.inertia = self.scale * program.size
-        self.soft = self.scale * (program.factor == 2)
-        self.firm = self.scale * (program.factor == 1)
 
     def terms(self, balance: float) -> Terms:
-        """`balance` lengthens the dual steps, and shortens the primal ones as much."""
         own, step = self.program, 1 / (balance * self.load)
+        rows = own.constant, self.scale, own.size, own.kind, own.rule, own.runs, own.limits
         shrink = 1 / (1 + step * self.curvature)
-        z_step = balance / own.size
-        return Terms(
-            own.constant, self.scale, z_step, own.kind, own.limits, self.slope, step, shrink
-        )
+        return Terms(*rows, len(self.weights), balance, self.slope, step, shrink)
 
-    def check(self, answer: State, state: State, balance: float) -> _Check:
-        own, (x, z, force) = self.program, answer
-        apart = distance((own.matrix @ x).add_(own.constant), own.kind)
-        objective = self.firm @ apart + self.soft @ (apart * apart) / 2
-        objective += self.offset + x @ (self.curvature * x / 2 + self.slope)
+    def check(
+        self,
+        answer: State,
+        hinges: Tensor,
+        sums: Tensor,
+        state: State,
+        anchor: State,
+        balance: float,
+    ) -> _Check:
+        (x, _, force), (violation, rows_bound, z_residual, z_travelled) = answer, sums
+        objective = self.weights @ hinges + self.offset + x @ (self.curvature * x / 2 + self.slope)
         # Any multipliers give a lower bound, because the box keeps the Lagrangian's minimum finite.
         gradient = force + self.slope
         best = (-gradient / self.curvature).nan_to_num_(0).clamp_(0, 1)
-        bound = self.offset + (self.scale * z) @ own.constant - self.soft @ (z * z) / 2
-        bound += best @ (self.curvature * best / 2 + gradient)
-        dx, dz = x - state.x, z - state.z
-        pull = gradient + self.curvature * x
+        bound = self.offset + rows_bound + best @ (self.curvature * best / 2 + gradient)
+        rest = (x - (gradient + self.curvature * x) / self.stiffness).clamp_(0, 1)
         figures = [
             objective,
             (objective - bound).abs() / (objective.abs() + 1e-3 * self.unit),
-            _largest(apart[own.hard]),
-            _largest(x - (x - pull / self.stiffness).clamp_(0, 1)),
-            (balance * self.load @ (dx * dx) + self.inertia @ (dz * dz) / balance).sqrt(),
+            violation,
+            torch.cat([x - rest, x.new_zeros(1)]).abs().max(),
+            (balance * self.load @ (x - state.x) ** 2 + z_residual / balance).sqrt(),
+            self.load @ (x - anchor.x) ** 2,
+            z_travelled,
         ]
         return _Check(*torch.stack(figures).tolist())
 
-    def rebalanced(self, balance: float, answer: State, anchor: State) -> float:
+    def rebalanced(self, balance: float, check: _Check) -> float:
         """Halfway to the ratio of the distances that the two sides have just travelled."""
-        primal = float(self.load @ (answer.x - anchor.x) ** 2)
-        dual = float(self.inertia @ (answer.z - anchor.z) ** 2)
-        ratio = math.sqrt(dual / primal) if min(primal, dual) > 1e-28 * self.unit else balance
-        return min(max(math.sqrt(balance * ratio), balance / 4, 1e-4), balance * 4, 1e4)
+        if min(check.x_travelled, check.z_travelled) <= 1e-28 * self.unit:
+            return balance
+        wanted = math.sqrt(balance * math.sqrt(check.z_travelled / check.x_travelled))
+        return min(max(wanted, balance / 4, 1e-4), balance * 4, 1e4)
 
-    def refuse_contradiction(self, answer: State, earlier: State, tolerance: float) -> None:
+    def refuse_contradiction(self, now: Tensor, earlier: Tensor, tolerance: float) -> None:
         """Farkas: a sum of hard rows that is positive on the whole box proves a contradiction."""
         own, rows = self.program, self.program.hard
-        growth = (answer.z[rows] - earlier.z[rows]) * self.scale[rows]
+        growth = (now - earlier) * self.scale[rows]
         growth = growth.clamp(min=own.limits[own.kind[rows].int(), 0])
         least = growth @ own.constant[rows] + (own.hard_matrix.T @ growth).clamp_(max=0).sum()
         if least > tolerance * growth.abs().sum():
             share = (growth / self.scale[rows]).abs()
             order = share.argsort(descending=True, stable=True)
             raise Infeasible(own.rows[rows[order[share[order] > 0.05 * share.max()]]].tolist())
-
-
-def _largest(values: Tensor) -> Tensor:
-    return values.abs().max() if len(values) else values.new_zeros(())
 
 
 def solve(
@@ -140,13 +138,10 @@ def solve(
     It has converged when the relative duality gap and the largest violation are within
     `tolerance`; and, if all hinges are squared, no target is further than that from rest.
     """
-    if program.on_host:
-        from torchbelief.kernels.hinges_cpu import take_steps
-    else:
-        take_steps = steps.take_steps
+    engine: Any = import_module("torchbelief.kernels.hinges_cpu") if program.on_host else steps
     weighted = _Weighted(program, weights, parabola)
     x, z, balance = _starting_point(program, start, weights)
-    anchor = answer = State(x, z, program.matrix.T @ (weighted.scale * z))
+    anchor = State(x, z, program.matrix.T @ (weighted.scale * z))
     state, terms = State(*(part.clone() for part in anchor)), weighted.terms(balance)
     spare = polish * min(_POLISH_ENTRIES // max(program.matrix.host.nnz, 1), _POLISH_STEPS)
     total = since_restart = 0
@@ -154,19 +149,22 @@ def solve(
     best: Solution | None = None
     while True:
         n_steps = min(max(total // 10, _LEAST_STEPS_BETWEEN_CHECKS), _MOST_STEPS_BETWEEN_CHECKS)
-        n_steps, earlier = min(n_steps, max_iterations - total), answer
-        answer = take_steps(program.matrix, terms, state, anchor, since_restart, n_steps)
+        n_steps, earlier = min(n_steps, max_iterations - total), z[program.hard]
+        x, z = engine.take_steps(program.matrix, terms, state, anchor, since_restart, n_steps)
         total, since_restart = total + n_steps, since_restart + n_steps
-        check = weighted.check(answer, state, balance)
+        force, hinges, sums = engine.measure(program.matrix, terms, x, z, state.z, anchor.z)
+        answer = State(x, z, force)
+        check = weighted.check(answer, hinges, sums, state, anchor, balance)
         error = max(check.gap, check.violation)
         if program.is_smooth:  # convergence is then fast, and values matter one by one
             error = max(error, 10 * check.gap, check.movement)
         if best is None or error <= best.error or not best.converged:
             best = Solution(
-                x=answer.x,
-                z=answer.z,
-                multipliers=answer.z * weighted.scale,
+                x=x,
+                z=z,
+                scale=weighted.scale,
                 rows=program.rows,
+                penalties=hinges,
                 stiffness=weighted.stiffness,
                 balance=balance,
                 objective=check.objective,
@@ -177,13 +175,15 @@ def solve(
             )
         spare -= n_steps * best.converged
         if total >= max_iterations or (best.converged and (spare <= 0 or error <= _POLISHED)):
-            return best
+            return replace(best, penalties=best.penalties + program.folded_penalties(best.x))
         if check.violation > tolerance:
-            weighted.refuse_contradiction(answer, earlier, max(tolerance, 1e-9))
+            weighted.refuse_contradiction(z[program.hard], earlier, max(tolerance, 1e-9))
         stalled = previous < check.residual < 0.8 * at_restart
         if check.residual < 0.2 * at_restart or stalled or since_restart >= 0.36 * total:
-            balance = weighted.rebalanced(balance, answer, anchor)
-            anchor, state = answer, State(*(part.clone() for part in answer))
+            balance = weighted.rebalanced(balance, check)
+            anchor = answer
+            for part, fresh in zip(state, answer, strict=True):
+                part.copy_(fresh)
             terms, since_restart, at_restart = weighted.terms(balance), 0, check.residual
         previous = check.residual
 
@@ -195,9 +195,8 @@ def _starting_point(
         return like.new_zeros(program.n_targets), like.new_zeros(len(program.rows)), 1.0
     z = start.z
     if start.rows is not program.rows:  # other observed values keep other rows
-        every = like.new_zeros(program.n_rows).index_copy_(
-            0, start.rows.to(like.device), z.to(like)
-        )
+        every = like.new_zeros(program.n_rows)
+        every[start.rows.to(like.device)] = z.to(like)
         z = every[program.rows]
     # The balance of a finished solve suits its last digits, not a new start.
     return start.x.to(like), z, min(max(start.balance, 0.3), 3.0)
