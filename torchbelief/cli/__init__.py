@@ -30,6 +30,7 @@ class Family(StrEnum):
     brb = "brb"
     cloud = "cloud"
     rough = "rough"
+    cpsl = "cpsl"
 
 
 class Reducer(StrEnum):
@@ -46,7 +47,10 @@ FamilyOption = Annotated[
     Family | None,
     typer.Option("--model", help="By default compact, or the kind that --rules holds."),
 ]
-Rules = Annotated[Path | None, typer.Option(metavar="FILE", help="A rule table to start from.")]
+Rules = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A rule table to start from, or a .psl file of hand rules."),
+]
 TaskOption = Annotated[Task | None, typer.Option(help="By default it is guessed from the target.")]
 Drop = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
@@ -153,15 +157,20 @@ def rules(
     as_table: Annotated[
         bool, typer.Option("--table", help="As a rule table, which can be edited and read back.")
     ] = False,
+    as_psl: Annotated[
+        bool, typer.Option("--psl", help="As the PSL program that a cpsl model built.")
+    ] = False,
     output: Output = None,
 ) -> None:
     """Print a model's rules."""
     from torchbelief.cli import answers
 
     _check_output(output, model)
-    if as_table and limit:
-        raise ValueError("a rule table holds the whole model, so --table takes no --limit")
-    if as_table:
+    if as_table + as_psl + bool(limit) > 1:
+        raise ValueError("--table and --psl each hold the whole model, and take no --limit")
+    if as_psl:
+        answers.program(answers.open_model(model, "cpu"), output)
+    elif as_table:
         answers.rule_table(answers.open_model(model, "cpu"), output)
     else:
         answers.rules(answers.open_model(model, "cpu"), limit, output)

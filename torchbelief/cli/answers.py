@@ -10,6 +10,7 @@ import pandas as pd
 import torchbelief as tb
 from torchbelief.cli.messages import note, plain
 from torchbelief.cli.training import choose_family, set_if_known, worded_columns
+from torchbelief.files import write_text
 from torchbelief.tables.writing import write_csv, write_table
 
 _LEAST_BELIEF_SHOWN = 0.0005
@@ -51,6 +52,15 @@ def rule_table(model: Any, output: Path | None) -> None:
     _write(model.to_table(), output)
 
 
+def program(model: Any, output: Path | None) -> None:
+    if not hasattr(model, "program_"):
+        raise ValueError(f"only cpsl models have a PSL program, not {type(model).__name__}")
+    if output is None:
+        sys.stdout.writelines(f"{plain(line)}\n" for line in model.program_.splitlines())
+    else:
+        write_text(model.program_, output)
+
+
 def _write(table: pd.DataFrame, output: Path | None) -> None:
     if output is None:
         write_csv(table, sys.stdout)
@@ -76,6 +86,8 @@ def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
     print(plain(f"prediction: {_show(answer['prediction'])}"))
     if "status" in answer:
         print(f"status: {answer['status']}")
+    elif "ignorance" not in answer:
+        print(plain(f"values: {_largest(answer, 'value_')}"))
     else:
         _show_beliefs(answer)
 
@@ -90,13 +102,16 @@ def _show_beliefs(answer: pd.Series) -> None:
     if "lower" in answer:
         print(f"bounds under ignorance: {_show(answer['lower'])} to {_show(answer['upper'])}")
     else:
-        beliefs = answer.filter(regex="^belief_").sort_values(ascending=False)
-        shown = beliefs[beliefs >= _LEAST_BELIEF_SHOWN].items()
-        listed = ", ".join(f"{name.removeprefix('belief_')} {value:.3f}" for name, value in shown)
-        print(plain(f"belief: {listed or 'none'}"))
+        print(plain(f"belief: {_largest(answer, 'belief_')}"))
     print(f"ignorance: {answer['ignorance']:.3f}")
     if answer.get("second_pass"):
         print("no rule fired, so the nearest rules answered in a second pass")
+
+
+def _largest(answer: pd.Series, prefix: str) -> str:
+    values = answer.filter(regex=f"^{prefix}").sort_values(ascending=False)
+    shown = values[values >= _LEAST_BELIEF_SHOWN].items()
+    return ", ".join(f"{name.removeprefix(prefix)} {own:.3f}" for name, own in shown) or "none"
 
 
 def _show(value: Any) -> str:

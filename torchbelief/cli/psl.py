@@ -6,11 +6,11 @@ from pathlib import Path
 
 from torchbelief.cli.messages import note
 from torchbelief.devices import as_device
-from torchbelief.files import check_destination
+from torchbelief.files import check_destination, write_text
 from torchbelief.psl import Inference
 from torchbelief.psl.java import options
 from torchbelief.psl.java.config import read_config
-from torchbelief.psl.java.data import as_lines, write_text
+from torchbelief.psl.java.data import as_lines
 from torchbelief.psl.java.runtime import Runtime
 
 _RESULTS = "runtime.inference.output.results"

@@ -28,6 +28,7 @@ _FAMILIES = {
     "brb": "BRB",
     "cloud": "Cloud",
     "rough": "RoughRule",
+    "cpsl": "CPSL",
 }
 _TASKS = {"classification": "Classifier", "regression": "Regressor"}
 
@@ -49,8 +50,10 @@ def choose_family(family: str | None, rules: Path | None, task: str | None) -> t
     """The kind of model; and with a rule table, the model that it holds."""
     if rules is None:
         return str(family or "compact"), None
+    if family == "cpsl" or (family is None and rules.suffix.lower() == ".psl"):
+        return "cpsl", None
     if family not in (None, "compact", "brb"):
-        raise ValueError(f"--rules is for --model compact or brb, not {family}")
+        raise ValueError(f"--rules is for --model compact, brb or cpsl, not {family}")
     sheet = Sheet(rules)
     family = family or ("compact" if holds_compact_rules(sheet) else "brb")
     if task is None:
@@ -155,7 +158,7 @@ def _guess_task(y: pd.Series) -> str:
 def make_model(
     family: str, problem: Problem, settings: Sequence[str], device: str, rules: Path | None
 ) -> Any:
-    given = {} if rules is None else {"rules": str(rules)}
+    given = {} if rules is None else {"rules": rules if family == "cpsl" else str(rules)}
     return configured(estimator_class(family, problem.task)(**given), settings, device)
 
 
@@ -188,5 +191,5 @@ def _parse_value(text: str) -> Any:
 def fit(problem: Problem, model: Any, output: Path) -> None:
     model.fit(problem.X, problem.y)
     tb.save(set_if_known(model, verbose=False), output)
-    n_rules = model.module_.n_rules if hasattr(model, "module_") else len(model.counts_)
+    n_rules = model.module_.n_rules if hasattr(model, "module_") else model.n_rules_
     print(f"fitted {n_rules:,} rules on {problem.X.shape[1]} columns, and saved {output}")

@@ -2,6 +2,7 @@
 
 from torchbelief.estimators.cloud import CloudClassifier
 from torchbelief.estimators.compact import CompactBRBClassifier, CompactBRBRegressor
+from torchbelief.estimators.cpsl import CPSLClassifier
 from torchbelief.estimators.discretizer import Discretizer
 from torchbelief.estimators.ebrb import EBRBClassifier, EBRBRegressor
 from torchbelief.estimators.grid import BRBClassifier, BRBRegressor
@@ -11,6 +12,7 @@ from torchbelief.estimators.rough_rules import RoughRuleClassifier
 __all__ = [
     "BRBClassifier",
     "BRBRegressor",
+    "CPSLClassifier",
     "CloudClassifier",
     "CompactBRBClassifier",
     "CompactBRBRegressor",

@@ -41,6 +41,11 @@ def to_numpy(values: Any) -> Any:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
+def like(X: Any, answer: np.ndarray) -> Any:
+    """A tensor on X's device, if X is one."""
+    return torch.from_numpy(answer).to(X.device) if isinstance(X, Tensor) else answer
+
+
 def as_target(y: Any, n_rows: int, owner: str) -> pd.Series:
     """One target per row, none missing. The result's name describes it in messages."""
     if y is None:

@@ -4,15 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from torchbelief.estimators import inputs
 from torchbelief.estimators.discretizer import Coding, intervals
 from torchbelief.estimators.reducers import find_reduct, required_mask
-from torchbelief.estimators.rule_text import rule_frame
+from torchbelief.estimators.rule_text import rule_frame, strongest
 from torchbelief.estimators.table_base import TableClassifier
 from torchbelief.rough.induction import matches, minimal_rules
 from torchbelief.rough.options import prepare
@@ -100,20 +98,20 @@ class RoughRuleClassifier(TableClassifier):
     @property
     def rules_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        return self._describe(np.arange(len(self.counts_)))
+        return self._describe(np.arange(self.n_rules_))
+
+    @property
+    def n_rules_(self) -> int:
+        return len(self.counts_)
 
     def predict(self, X: Any) -> Any:
         """The matching rules vote by their support. Without any, the commonest class wins."""
-        decision = self._votes(X)[0].argmax(1)
-        return self._label(
-            torch.from_numpy(decision).to(X.device) if isinstance(X, Tensor) else decision
-        )
+        return self._label(inputs.like(X, self._votes(X)[0].argmax(1)))
 
     def predict_proba(self, X: Any) -> Any:
         """The shares of the vote. They are mostly 0 or 1, and no estimate of the risk."""
         votes = self._votes(X)[0]
-        shares = votes / votes.sum(1, keepdims=True)
-        return torch.from_numpy(shares).to(X.device) if isinstance(X, Tensor) else shares
+        return inputs.like(X, votes / votes.sum(1, keepdims=True))
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """`prediction`; `status`: "matched", "conflict" or "no rule"; and `n_rules` that match."""
@@ -129,16 +127,9 @@ class RoughRuleClassifier(TableClassifier):
 
         `share` is a rule's part of the support of them all. A row that matches none is not listed.
         """
-        top = None if top is None else inputs.as_count(top, "top")
-        fired, support = self._fired(X).tocoo(), self.counts_.sum(1)
+        fired = self._fired(X).tocoo()
         found = pd.DataFrame({"row": fired.row, "rule": fired.col}, dtype=np.int64)
-        found["share"] = support[fired.col] / (fired.tocsr() @ support)[fired.row]
-        found = found.sort_values(["row", "share", "rule"], ascending=[True, False, True])
-        found = found if top is None else found.groupby("row").head(top)
-        distinct, which = np.unique(found["rule"], return_inverse=True)
-        return found.assign(text=self._describe(distinct)["text"].array.take(which)).reset_index(
-            drop=True
-        )
+        return strongest(found.assign(weight=self.counts_.sum(1)[fired.col]), top, self._describe)
 
     def _fired(self, X: Any) -> Any:
         """A sparse matrix (rows, rules)."""

@@ -1,11 +1,12 @@
 """Rules in the user's column names and units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from torchbelief.estimators.inputs import as_count
 from torchbelief.rules.rounding import to_precision
 from torchbelief.tables import Columns
 from torchbelief.tables.phrases import write_number
@@ -98,3 +99,16 @@ def rule_frame(
         },
         index=pd.Index(rules, name="rule"),
     )
+
+
+def strongest(
+    found: pd.DataFrame, top: int | None, describe: Callable[[np.ndarray], pd.DataFrame]
+) -> pd.DataFrame:
+    """From `row`, `rule` and `weight` to each row's `top` rules, with their `share` and `text`."""
+    found = found.reset_index(drop=True)
+    found["share"] = found["weight"] / found.groupby("row")["weight"].transform("sum")
+    found = found.sort_values(["row", "share", "rule"], ascending=[True, False, True])
+    found = found if top is None else found.groupby("row").head(as_count(top, "top"))
+    distinct, which = np.unique(found["rule"], return_inverse=True)
+    texts = describe(distinct)["text"].array.take(which)
+    return found.drop(columns="weight").assign(text=texts).reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""Weights from true values: by mirror descent on a loss, or by search on an evaluator."""
+"""Weights from true values: by descent on a loss, or by search on an evaluator."""
 
 import itertools
 import math
@@ -13,22 +13,29 @@ from tqdm import tqdm
 
 from torchbelief.psl.evaluators import Evaluator, java_name
 from torchbelief.psl.grounded import Grounded
-from torchbelief.psl.losses import LOSSES, Loss
+from torchbelief.psl.losses import LOSSES, ON_ENERGY, Loss
 
 SEARCHES = {"GridSearch": 100_000, "RandomGridSearch": 150, "ContinuousRandomGridSearch": 250}
 _ALIASES = {"MaxLikelihoodMPE": "StructuredPerceptron", "Likelihood": "StructuredPerceptron"}
 # Learning needs the direction of a gradient, not its digits.
-_SOLVER: dict[str, Any] = {"tolerance": 1e-3, "polish": False, "max_iterations": 2_000}
+SOLVER: dict[str, Any] = {"tolerance": 1e-3, "polish": False, "max_iterations": 2_000}
 _LEAST_WEIGHT = 1e-8
+_SIGN_RANGE, _FIRST_STEP = (1e-4, 1e3), 0.7
+# A descent by signs ends after this many steps that each lower the loss by less than this share.
+_PATIENCE, _LEAST_GAIN = 4, 1e-3
 
 
 @dataclass
 class Options:
-    r"""How to learn. The defaults are Java PSL's.
+    r"""How to learn.
 
-    A descent minimises, over weights :math:`w` that sum to 1, the loss plus
+    "StructuredPerceptron" and "Energy" take Java PSL's steps, with its defaults. Over weights
+    :math:`w` that sum to 1, they minimise the loss plus
 
     .. math:: \sum_r l_2 w_r^2 - b \log w_r + e \, w_r \log w_r
+
+    "SquaredError" and "BinaryCrossEntropy" follow the sign of the gradient, and keep the best
+    weights that they meet. Their factors b and e are 0.01 and 0 by default.
 
     Parameters
     ----------
@@ -36,7 +43,9 @@ class Options:
     frozen : sequence of int
         Rules that keep their weight, by their places in `Model.weights`. They set the scale, so
         the weights then do not sum to 1.
-    n_steps, step_size, decay, max_gradient, min_movement
+    n_steps : int
+        At most.
+    step_size, decay, max_gradient, min_movement
         Step t multiplies w by ``exp(-step_size / t * gradient)``, without the t unless `decay`.
         The gradient is scaled down to `max_gradient`. Less movement than the last ends it.
     l2, barrier, entropy : float
@@ -53,7 +62,7 @@ class Options:
     verbose : bool
     """
 
-    method: str = "StructuredPerceptron"
+    method: str = "SquaredError"
     frozen: Sequence[int] = ()
     n_steps: int = 500
     step_size: float = 0.1
@@ -61,8 +70,8 @@ class Options:
     max_gradient: float = 25.0
     min_movement: float = 1e-3
     l2: float = 0.0
-    barrier: float = 1.0
-    entropy: float = 10.0
+    barrier: Any = None
+    entropy: Any = None
     evaluator: Evaluator | str = "Continuous"
     grid: Sequence[float] = (0.001, 0.01, 0.1, 1.0, 10.0)
     n_trials: int | None = None
@@ -73,6 +82,9 @@ class Options:
     def __post_init__(self) -> None:
         method = java_name(self.method, [*LOSSES, *SEARCHES, *_ALIASES], "learning method")
         self.method = _ALIASES.get(method, method)
+        defaults = (1.0, 10.0) if self.method in ON_ENERGY else (0.01, 0.0)
+        self.barrier = defaults[0] if self.barrier is None else self.barrier
+        self.entropy = defaults[1] if self.entropy is None else self.entropy
         for name in ("n_steps", "step_size", "max_gradient", "l2", "barrier", "entropy"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} cannot be negative; found {getattr(self, name)}")
@@ -91,35 +103,71 @@ def learn(grounded: Grounded, frames: Any, options: Options) -> None:
     if not free.any():
         raise ValueError("there is no weight to learn: each rule is hard or frozen")
     if options.method in LOSSES:
-        loss = Loss(grounded, truth, options.method, **_SOLVER)
-        learned = descend(lambda own: loss(weights=own), weights, free, options)
+        loss = Loss(grounded, truth, options.method, **SOLVER)
+        descend = _mirror_descent if options.method in ON_ENERGY else sign_descent
+        total = float(weights.sum()) or 1.0
+        shares = descend(lambda own: loss(weights=own), weights / total, free, options)
+        learned = shares if free.all() else torch.where(free, shares * total, weights)
     else:
         learned = _search(grounded, truth, weights, free, options)
     with torch.no_grad():
         model.weights.copy_(learned)
 
 
-def descend(
+def _slope(
+    loss: Callable[[Tensor], Tensor], weights: Tensor, free: Tensor, options: Options
+) -> tuple[float, Tensor]:
+    """The loss with its penalty, and the gradient."""
+    with torch.enable_grad():
+        own = (weights := weights.detach().requires_grad_())[free]
+        penalty = options.l2 * own**2 + (options.entropy * own - options.barrier) * own.log()
+        total = loss(weights) + penalty.sum()
+        return total.item(), torch.autograd.grad(total, weights)[0] * free
+
+
+def _steps(options: Options) -> Any:
+    return tqdm(range(options.n_steps), "learning weights", disable=not options.verbose)
+
+
+def _mirror_descent(
     loss: Callable[[Tensor], Tensor], weights: Tensor, free: Tensor, options: Options
 ) -> Tensor:
-    total, on_simplex = float(weights.sum()) or 1.0, bool(free.all())
-    shares = torch.where(free, (weights / total).clamp(min=_LEAST_WEIGHT), weights / total)
-    for step in tqdm(range(options.n_steps), "learning weights", disable=not options.verbose):
-        with torch.enable_grad():
-            own = shares.requires_grad_()[free].clamp(min=_LEAST_WEIGHT)
-            penalty = options.l2 * own**2 + (options.entropy * own - options.barrier) * own.log()
-            (gradient,) = torch.autograd.grad(loss(shares) + penalty.sum(), shares)
-        gradient, before = gradient * free, shares.detach()
+    weights = torch.where(free, weights.clamp(min=_LEAST_WEIGHT), weights)
+    for step in _steps(options):
+        gradient, before = _slope(loss, weights, free, options)[1], weights
         gradient *= (options.max_gradient / gradient.abs().max()).nan_to_num(1).clamp(max=1)
-        change = -options.step_size / (step * options.decay + 1) * gradient
-        shares = (
-            (before.log() + change).softmax(0) if on_simplex else before * change.clamp(max=5).exp()
-        )
-        shares = torch.where(free, shares.clamp(min=_LEAST_WEIGHT), shares)
-        moved = (shares - before).abs().sum() / shares[free].sum()
-        if moved < options.min_movement:
+        logs = before.log() - options.step_size / (step * options.decay + 1) * gradient
+        moved = logs.softmax(0) if free.all() else logs.exp()
+        weights = torch.where(free, moved.clamp(_LEAST_WEIGHT, 1 / _LEAST_WEIGHT), before)
+        if (weights - before).abs().sum() < options.min_movement * weights[free].sum():
             break
-    return shares if on_simplex else torch.where(free, shares * total, weights)
+    return weights
+
+
+def sign_descent(
+    loss: Callable[[Tensor], Tensor],
+    weights: Tensor,
+    free: Tensor,
+    options: Options,
+    scaled: bool = False,
+) -> Tensor:
+    """Rprop on the logarithms, which needs no scale. `scaled` says that the loss sets the unit."""
+    weights = torch.where(free, weights.clamp(*_SIGN_RANGE), weights)
+    steps, before = torch.full_like(weights, _FIRST_STEP), torch.zeros_like(weights)
+    on_simplex, best, least, n_idle = free.all() and not scaled, weights, math.inf, 0
+    for _ in _steps(options):
+        weights = weights / weights.sum() if on_simplex else weights
+        value, gradient = _slope(loss, weights, free, options)
+        n_idle = 0 if value + _LEAST_GAIN * abs(value) < least else n_idle + 1
+        if value < least:
+            best, least = weights, value
+        if n_idle >= _PATIENCE:
+            break
+        sign = (gradient - gradient @ weights if on_simplex else gradient).sign()
+        steps *= torch.where(sign * before < 0, 0.5, 1.0)
+        moved = (weights * (-sign * steps).exp()).clamp(*_SIGN_RANGE)
+        weights, before = torch.where(free, moved, weights), sign
+    return best
 
 
 def _search(grounded: Grounded, truth: Any, weights: Tensor, free: Tensor, options: Options) -> Any:
@@ -129,7 +177,7 @@ def _search(grounded: Grounded, truth: Any, weights: Tensor, free: Tensor, optio
     candidates = _candidates(int(free.sum()), options)
     for candidate in tqdm(candidates, "searching weights", disable=not options.verbose):
         own = weights.masked_scatter(free, weights.new_tensor(candidate))
-        result = grounded.minimum(grounded.model.rule_weights(own), start=result, **_SOLVER)
+        result = grounded.minimum(grounded.model.rule_weights(own), start=result, **SOLVER)
         if (score := evaluator.score(result.evaluate(truth, evaluator))) > best_score:
             best, best_score = own, score
     return best

@@ -10,7 +10,8 @@ from torchbelief.psl.evaluators import java_name
 from torchbelief.psl.grounded import Grounded, Observed
 from torchbelief.psl.inference import Inference
 
-LOSSES = ("StructuredPerceptron", "Energy", "SquaredError", "BinaryCrossEntropy")
+ON_ENERGY = ("StructuredPerceptron", "Energy")
+LOSSES = (*ON_ENERGY, "SquaredError", "BinaryCrossEntropy")
 _SMOOTHING = {True: 0.03, False: 0.3}  # with squared hinges alone, and with linear ones
 # Inferred values reach 0 and 1 exactly, where the logarithm has no slope to follow.
 _MARGIN = 0.01
@@ -33,7 +34,7 @@ class Loss:
     """
 
     def __init__(
-        self, grounded: Grounded, truth: Any, method: str = LOSSES[0], **options: Any
+        self, grounded: Grounded, truth: Any, method: str = "SquaredError", **options: Any
     ) -> None:
         self.grounded, self.truth = grounded, grounded.truth(truth)
         self.method, self.options = java_name(method, LOSSES, "loss"), options
@@ -45,7 +46,7 @@ class Loss:
     def __call__(self, observed: Observed = None, weights: Tensor | None = None) -> Tensor:
         """With new `observed` values as in `Grounded.solve`, and `weights` for the model's."""
         every = self.grounded.model.rule_weights(weights)
-        if self.method in ("Energy", "StructuredPerceptron"):
+        if self.method in ON_ENERGY:
             energy = self._solve(every, observed, True).energy
             return (
                 energy if self.method == "Energy" else energy - self._solve(every, observed).energy

@@ -166,7 +166,7 @@ class Model(nn.Module):
         observations: Frames,
         targets: Frames,
         truth: Frames,
-        method: str = "StructuredPerceptron",
+        method: str = "SquaredError",
         *,
         skip_unlisted: bool = False,
         memory: float | None = None,
@@ -177,7 +177,7 @@ class Model(nn.Module):
         Parameters
         ----------
         method : str
-            "StructuredPerceptron", "Energy", "SquaredError", "BinaryCrossEntropy", "GridSearch",
+            "SquaredError", "BinaryCrossEntropy", "StructuredPerceptron", "Energy", "GridSearch",
             "RandomGridSearch" or "ContinuousRandomGridSearch".
         **options
             The fields of `psl.learning.Options`, such as ``frozen=[0, 2]``.

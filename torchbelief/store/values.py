@@ -18,13 +18,14 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from torchbelief import estimators, rules
+from torchbelief import estimators, psl, rules
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.estimators.inputs import as_dtype
 from torchbelief.tables import Columns
 
 MODELS: dict[str, Any] = {name: getattr(estimators, name) for name in estimators.__all__}
 MODELS |= {name: getattr(rules, name) for name in ("BRB", "CloudBRB", "CompactBRB", "EBRB")}
+MODELS["Model"] = psl.Model
 
 
 def _random_state(state: Any) -> np.random.RandomState:
@@ -85,6 +86,11 @@ class Encoder:
         for kind, (type_, simplify, _) in _SIMPLE.items():
             if isinstance(value, type_):
                 return {kind: self.encode(simplify(value))}
+        if callable(value):
+            raise TypeError(
+                f"a model file holds no code, such as {value!r}; give a function's values as a "
+                "table, or use pickle"
+            )
         raise TypeError(
             f"a model file cannot hold {value!r}, of type {type(value).__name__}; "
             "use text or numbers for labels and parameters"

@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbelief.files import replacing
 from torchbelief.tables.reading import read_text
 
 TYPES = {
@@ -109,8 +108,3 @@ def as_lines(name: str, frame: pd.DataFrame, for_file: bool) -> str:
     else:
         parts = [f"{name}('", pc.binary_join_element_wise(*arguments, "', '"), "') = ", value]
     return "".join(pc.binary_join_element_wise(*parts, "\n", "").to_pylist())
-
-
-def write_text(text: str, path: Path) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")

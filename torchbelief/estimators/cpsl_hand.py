@@ -1,0 +1,156 @@
+"""Hand rules over a table: which predicate is a column, and which rows are observed."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from torchbelief.psl import Grounded, Model
+from torchbelief.psl.atoms import Part
+from torchbelief.psl.cpsl import CLASS, ONE_CLASS, SHARE
+from torchbelief.psl.syntax import Atom, quote
+from torchbelief.tables.columns import Columns, as_text, listing
+
+
+class Rows(NamedTuple):
+    """Rows by their labels as text, with the encoded columns that the hand rules use."""
+
+    names: np.ndarray
+    cells: np.ndarray
+    fingerprints: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return Rows(*(own[rows] for own in self))
+
+
+def predicate_name(column: str) -> str:
+    name = re.sub(r"[^a-zA-Z0-9$_]+", "_", column.strip())
+    return f"_{name}" if name[:1].isdigit() else name
+
+
+@dataclass
+class HandRules:
+    """`ranges` is (2, columns): the least and the greatest training values."""
+
+    model: Model
+    relations: Mapping[str, Any]
+    columns: Columns
+    classes: np.ndarray
+    ranges: np.ndarray
+
+    @classmethod
+    def of(cls, rules: Any, functions: Any, relations: Any, *others: Any) -> "HandRules":
+        return cls(Model([*rules, ONE_CLASS], functions), relations or {}, *others)
+
+    def __post_init__(self) -> None:
+        self._class_names = np.array([as_text(own) for own in self.classes.tolist()], object)
+        given = {name.upper() for name in (CLASS, *self.relations, *self.model.functions)}
+        names = [predicate_name(name).upper() for name in self.columns.names]
+        self.used: dict[str, int] = {}
+        for key, arity in self.model.arities.items():
+            if key == SHARE.upper() or re.fullmatch(r"MINED\d+", key):
+                raise ValueError(f"the predicate name {key} is kept for the mined rules")
+            if key not in given and (names.count(key) != 1 or arity > 2):
+                raise ValueError(
+                    f"{key} should be {CLASS}(row, class), a relation, a function, or one column "
+                    f"as name(row) or name(row, value); the columns are "
+                    f"{listing([predicate_name(name) for name in self.columns.names])}"
+                )
+            if key not in given:
+                self.used[key] = names.index(key)
+        self.joins_rows = bool(self.relations)
+        for rule in self.model.rules:
+            own = [a for a in rule.atoms() if a.predicate in (CLASS.upper(), *self.used)]
+            rows = {atom.terms[0] for atom in own}
+            self.joins_rows |= len(rows) > 1 or any(row.kind != "variable" for row in rows)
+            for atom in own:
+                self._check(atom)
+
+    def _check(self, atom: Atom) -> None:
+        known: Any = self._class_names.tolist()
+        if atom.predicate in self.used:
+            known = self.columns.categories[self.used[atom.predicate]]
+        if known is not None and len(atom.terms) == 1 and not set(known) <= {"False", "True"}:
+            raise ValueError(
+                f"{atom.predicate} holds categories, so name one: "
+                f"{atom.predicate}(S, {quote(known[0])})"
+            )
+        value = atom.terms[-1]
+        if (
+            known is not None
+            and len(atom.terms) > 1
+            and value.kind == "constant"
+            and value.text not in known
+        ):
+            raise ValueError(
+                f"a hand rule has {atom.predicate}(..., {quote(value.text)}), but the training "
+                f"rows have only {listing(known)}"
+            )
+
+    def rows(self, table: Any, values: np.ndarray) -> Rows:
+        labelled = isinstance(table, pd.DataFrame) and table.index.is_unique
+        if self.joins_rows and not labelled:
+            raise ValueError(
+                "relations between rows need X to be a DataFrame whose index labels each row "
+                "once; in a Pipeline, call set_output(transform='pandas')"
+            )
+        names = np.array([*map(as_text, table.index if labelled else range(len(values)))], object)
+        fingerprints = np.nan_to_num(values, nan=np.pi) @ np.cos(np.arange(values.shape[1]))
+        return Rows(names, values[:, list(self.used.values())], fingerprints)
+
+    def check_relations(self, rows: Rows) -> None:
+        for name, given in self.relations.items():
+            if name.upper() not in self.model.arities:
+                raise ValueError(f"no hand rule uses the relation {name}")
+            cells = Part.of(name, "rows", given, self.model.arities[name.upper()]).arguments
+            distinct = pd.unique(cells.astype(object).to_numpy().ravel()).tolist()
+            if distinct and set(rows.names).isdisjoint(map(as_text, distinct)):
+                raise ValueError(
+                    f"the relation {name} names no training row: it has {listing(distinct, 3)}, "
+                    f"and the index of X has {listing(rows.names.tolist(), 3)}"
+                )
+
+    def data(
+        self, query: Rows, known: Rows, labels: np.ndarray
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Observations and targets. A known row that is also asked about is not observed."""
+        again = pd.Index(query.names).get_indexer(known.names)
+        same = np.isclose(np.append(query.fingerprints, 0)[again], known.fingerprints, 1e-5, 1e-6)
+        if (clash := (again >= 0) & ~same).any():
+            raise ValueError(
+                f"the row labelled {known.names[clash.argmax()]!r} differs from the training row "
+                "of that label; relations go by the index, so give new rows labels of their own"
+            )
+        known, labels = known.take(again < 0), labels[again < 0]
+        truth = np.eye(len(self.classes))[labels].ravel()
+        observations = {**self.relations, CLASS: self._pairs(known.names).assign(value=truth)}
+        names, cells = (np.concatenate(own) for own in zip(query[:2], known[:2], strict=True))
+        for (key, index), column in zip(self.used.items(), cells.T, strict=True):
+            filled = ~np.isnan(column)
+            own = self._column(index, column[filled], self.model.arities[key])
+            name = predicate_name(self.columns.names[index])
+            observations[name] = pd.DataFrame({"row": names[filled], "value": own})
+        return observations, {CLASS: self._pairs(query.names)}
+
+    def ground(self, query: Rows, known: Rows, labels: np.ndarray) -> Grounded:
+        # A relation may name rows that are neither known nor asked about.
+        return self.model.ground(*self.data(query, known, labels), skip_unlisted=True, prune=True)
+
+    def _pairs(self, names: np.ndarray) -> pd.DataFrame:
+        return pd.MultiIndex.from_product(
+            [names, self._class_names], names=["row", "class"]
+        ).to_frame(False)
+
+    def _column(self, index: int, values: np.ndarray, arity: int) -> np.ndarray:
+        if (categories := self.columns.categories[index]) is not None:
+            texts = np.array(categories, object)[values.astype(int)]
+            return texts if arity == 2 else (texts == "True") * 1.0
+        low, high = self.ranges[:, index]
+        if arity == 2:
+            return values
+        # What already lies from 0 to 1 is taken as a truth value.
+        low, high = (0, 1) if low >= 0 and high <= 1 else (low, high)
+        return np.nan_to_num((values - low) / (high - low or 1)).clip(0, 1)
