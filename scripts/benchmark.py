@@ -11,14 +11,14 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_speed, evidence, quality, rough, trained
+from benchmarks import ebrb_speed, evidence, psl, quality, rough, trained
 
 BENCHMARKS = {
     name: run
-    for part in (trained, quality, ebrb_speed, evidence, rough)
+    for part in (trained, quality, ebrb_speed, evidence, rough, psl)
     for name, run in part.BENCHMARKS.items()
 }
-NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality"}
+NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality", "miner"}
 
 
 def main() -> None:
@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--data", type=Path, help="a folder with baselines.csv and uci/")
     parser.add_argument(
-        "--peer", type=Path, help="a folder with the peer installed: torchbelief, or scikit-rough"
+        "--peer",
+        type=Path,
+        help="a folder with the peer installed: torchbelief, scikit-rough or pslpython",
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on generated sizes")

@@ -194,3 +194,14 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "explain" in result.stdout
     assert not re.search(r"\| +(torch|numpy|pandas|sklearn|numba)$", result.stderr, re.MULTILINE)
+
+
+def test_cpsl_with_hand_rules(run, tmp_path):
+    (tmp_path / "hand.psl").write_text("1: soil(S, 'sand') -> Class(S, 'dry') ^2")
+    run("fit plots.csv --target state --rules hand.psl --output m")
+    (tmp_path / "hand.psl").unlink()
+    assert len(tb.psl.Model(program := run("rules m --psl")).rules) > 3
+    assert "soil(S, 'sand')" in program
+    assert run("predict m plots.csv").startswith("prediction,value_dry,value_wet")
+    assert re.search(r"values: .*rule \d+: IF", run("explain m plots.csv --row 2"), re.DOTALL)
+    assert re.search(r"cpsl +0\.9", run("evaluate plots.csv --target state --model cpsl"))

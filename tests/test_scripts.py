@@ -46,7 +46,15 @@ def test_the_cloud_reproduction_shows_the_papers_partition(run):
 
 
 def test_benchmarks_run_at_a_small_scale(run, device):
-    names = ["predict", "skipping", "fit", "agreement", "compact_predict", "families"]
+    names = [
+        "predict",
+        "skipping",
+        "fit",
+        "agreement",
+        "compact_predict",
+        "families",
+        "psl_learning",
+    ]
     output = run("benchmark.py", *names, "--scale", "0.01", "--device", str(device))
     assert re.findall(r"^## (\w+)", output, re.MULTILINE) == names
 

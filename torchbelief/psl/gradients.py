@@ -13,6 +13,7 @@ from torchbelief.psl.program import Program
 from torchbelief.psl.solver import Solution
 
 _LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-2
+_LEAST_RESPONSE = 0.01
 
 
 @dataclass
@@ -31,6 +32,20 @@ class Solved:
         return solution.penalties, self.evidence().T @ self.multipliers(
             solution
         ) if by_observed else 0
+
+    def nudged(self, gradient: Tensor) -> list[tuple[float, Solution]]:
+        """Two solutions, each with its factor in a central difference."""
+        reach = float((gradient / self.solution.stiffness).abs().max())
+        nudge = min(max(math.sqrt(self.solution.error), _LEAST_NUDGE), _MOST_NUDGE)
+        nudge = self.smoothing or nudge
+        while True:
+            size = nudge / reach
+            down, up = (self.solve_again(gradient * own, nudge) for own in (size, -size))
+            # Linear hinges hold a target in place until the push outweighs them.
+            stuck = gradient @ (up.x - down.x) < _LEAST_RESPONSE * gradient.abs().sum()
+            if not (stuck and self.smoothing and nudge < 1 and not self.program.is_smooth):
+                return [(0.5 / size, down), (-0.5 / size, up)]
+            nudge *= 2
 
     def multipliers(self, solution: Solution) -> Tensor:
         return self.program.multipliers(solution.x, solution.z * solution.scale, self.weights)
@@ -57,11 +72,8 @@ class Minimum(torch.autograd.Function):
         solved, by_observed = ctx.solved, ctx.needs_input_grad[1]
         solution = solved.solution
         parts: Any = [] if by_minimum is None else [(by_minimum, solution)]
-        if by_x is not None and (reach := float((by_x / solution.stiffness).abs().max())) != 0:
-            nudge = min(max(math.sqrt(solution.error), _LEAST_NUDGE), _MOST_NUDGE)
-            nudge = solved.smoothing or nudge
-            for size in (nudge / reach, -nudge / reach):
-                parts.append((0.5 / size, solved.solve_again(by_x * size, nudge)))
+        if by_x is not None and by_x.any():
+            parts += solved.nudged(by_x)
         weights = solution.x.new_zeros(len(solved.weights))
         observed = solution.x.new_zeros(ctx.n_observed * by_observed)
         for factor, own in parts:

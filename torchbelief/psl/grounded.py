@@ -98,7 +98,7 @@ class Grounded:
             On the relative duality gap and on the violation of hard rules.
         max_iterations : int
         smoothing : float, optional
-            How far the backward pass may nudge a target. Linear hinges make the values a step
+            How hard the backward pass nudges a target. Linear hinges make the values a step
             function of the weights, so they need about 0.1 for a gradient that is not zero.
         fixed : dict, optional
             Tables of targets with values, at which they are held.

@@ -30,17 +30,18 @@ class Loss:
         "StructuredPerceptron" that less the least objective of all. "SquaredError" and
         "BinaryCrossEntropy" compare the inferred values with the truth. All are sums.
     **options
-        `tolerance` and `max_iterations`, as in `Grounded.solve`.
+        `tolerance`, `max_iterations` and `smoothing`, as in `Grounded.solve`.
     """
 
     def __init__(
         self, grounded: Grounded, truth: Any, method: str = "SquaredError", **options: Any
     ) -> None:
         self.grounded, self.truth = grounded, grounded.truth(truth)
-        self.method, self.options = java_name(method, LOSSES, "loss"), options
+        self.method = java_name(method, LOSSES, "loss")
         self._labelled = np.flatnonzero(~np.isnan(self.truth.values[: grounded.n_targets]))
         rules = grounded.model.rules
-        self._smoothing = _SMOOTHING[all(rule.squared or rule.weight is None for rule in rules)]
+        smooth = all(rule.squared or rule.weight is None for rule in rules)
+        self.options = {"smoothing": _SMOOTHING[smooth], **options}
         self._last: dict[bool, Inference] = {}
 
     def __call__(self, observed: Observed = None, weights: Tensor | None = None) -> Tensor:
@@ -61,7 +62,5 @@ class Loss:
 
     def _solve(self, weights: Tensor, observed: Observed, held: bool = False) -> Inference:
         fixed, start = self.truth if held else None, self._last.get(held)
-        self._last[held] = self.grounded.minimum(
-            weights, observed, start, fixed, self._smoothing, **self.options
-        )
+        self._last[held] = self.grounded.minimum(weights, observed, start, fixed, **self.options)
         return self._last[held]

@@ -220,7 +220,9 @@ def _finish(
             raise Misplaced(name, f"expected one filter at most, for a variable summed as +{name}")
         known = ordinary.union(summed[name].names("summed"))
         for atom in atoms_of(test):
-            if unknown := set(atom.names("variable")) - known or atom.names("summed"):
+            if atom.names("summed"):
+                raise Misplaced(name, "a filter cannot sum; write its variables without +")
+            if unknown := set(atom.names("variable")) - known:
                 raise Misplaced(
                     name, f"this filter can use {', '.join(sorted(known))}; found {min(unknown)}"
                 )
