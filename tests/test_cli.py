@@ -123,7 +123,7 @@ def test_identifiers_are_not_learned_from(run):
         "named.csv"
     )
     run("fit named.csv --target state --output named")
-    assert "not learning from 'Unnamed: 0', 'name', 'day'" in run.notes
+    assert re.findall(r"not learning from '(.*)'", run.notes) == ["Unnamed: 0", "name", "day"]
     assert run("predict named plots.csv") == run("predict model plots.csv")
 
 

@@ -196,7 +196,6 @@ def test_a_predicted_training_row_does_not_see_its_own_class(school):
     [
         ({"rules": "1: dept(S) -> Class(S, 'wet')"}, "DEPT should be.*'depth'"),
         ({"rules": "1: depth(S) -> Class(S, 'Wet')"}, "only 'dry', 'wet'"),
-        ({"rules": "1: soil(S, 'silt') -> Class(S, 'wet')"}, "only 'clay'"),
         ({"rules": "1: soil(S) -> Class(S, 'wet')"}, "holds categories"),
         ({"rules": FRIENDS, "relations": {"Friends": [("x", "y")]}}, "names no training row"),
         ({"relations": {"Friends": [(0, 1)]}}, "no hand rule uses"),
@@ -214,3 +213,21 @@ def test_users_text_cannot_add_a_rule():
     program, *data = model.to_psl(X)
     assert len(program.rules) == 4
     assert_close(program.infer(*data).x.view(-1, 2), model.predict_proba(X), 1e-6)
+
+
+def test_rules_that_join_rows_by_a_column_need_no_labels(plots):
+    X, y = plots
+    rule = "1: zone(S, Z) & zone(T, Z) & Class(S, C) -> Class(T, C) ^2"
+    model = tb.CPSLClassifier(rule, learn_weights=False).fit(X[:200], y[:200])
+    assert_close(
+        model.predict_proba(X[200:].reset_index(drop=True)), model.predict_proba(X[200:]), 1e-6
+    )
+
+
+def test_a_gap_is_no_evidence_and_a_rare_category_is_no_error(plots):
+    rules = "1: soil(S, K) & !depth(S) -> Class(S, 'wet') ^2  1: soil(S, 'silt') -> Class(S, 'wet')"
+    with pytest.warns(UserWarning, match="only 'clay'"):
+        model = tb.CPSLClassifier(rules, n_rounds=0, learn_weights=False).fit(*plots)
+    shares = model.predict_proba(plots[0][:2].assign(depth=[np.nan, 0]))[:, 1]
+    assert shares[0] == pytest.approx(np.mean(plots[1] == "wet"))
+    assert shares[1] > 0.85

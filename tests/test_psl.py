@@ -329,3 +329,32 @@ def test_saving_and_pickling(tmp_path):
     for other in (tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert str(other) == str(model)
         assert other.weights.tolist() == [1e22, 1e-9, 1 / 3]
+
+
+CHAIN = "1: Next(A, B) & P(A) -> P(B) ^2  1: Next(A, B) & P(B) -> P(A) ^2"
+
+
+def chain(n):
+    links = pd.DataFrame({"a": range(n), "b": range(1, n + 1)})
+    return {"Next": links, "P": [(0, 0.9), (n, 0.1)]}, {"P": range(1, n)}
+
+
+def test_a_long_chain_is_not_hidden_by_a_large_objective():
+    (observations, targets), others = chain(400), range(20_000)
+    model = Model(f"{CHAIN} 1: O(A) = Q(A) ^2  1: !Q(A) ^2")
+    result = model.infer({**observations, "O": others}, {**targets, "Q": others})
+    assert_close(result.tensors["P"], np.linspace(0.9, 0.1, 401)[1:-1], 2e-3)
+
+
+def test_gradients_reach_along_a_long_chain():
+    ends = torch.tensor([0.9, 0.1], requires_grad=True)
+    Model(CHAIN).ground(*chain(300)).solve({"P": ends}).x[149].backward()
+    assert_close(ends.grad, [0.5, 0.5], 0.02)
+
+
+def test_a_sum_over_neighbours_costs_as_much_as_its_links(monkeypatch):
+    monkeypatch.setattr(grounding, "free_memory", lambda: 10**7)
+    nodes = pd.DataFrame({"a": range(3000)})
+    data = {"O": nodes.assign(v=nodes.a / 3000), "Next": nodes.assign(b=nodes.a + 1, v=nodes.a % 2)}
+    found = wet("1: Wet(A) = O(+B) ^2 {B: Next(A, B)}", data, {"Wet": nodes})
+    assert_close(found, (nodes.a + 1) % 3000 / 3000 * (nodes.a % 2), 1e-6)

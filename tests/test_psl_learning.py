@@ -124,3 +124,14 @@ def test_evaluators_agree_with_scikit_learn(seed):
     assert found["categorical"]["accuracy"] == pytest.approx(
         np.mean(best[range(12), labels] / best.sum(1))
     )
+
+
+@pytest.mark.parametrize("start", [1, 100_000])
+def test_frozen_weights_of_any_size_set_no_scale(start):
+    model = Model(f"{start}: Rain(X) -> Wet(X) ^2  1: !Wet(X) ^2  1e6: Wet(X) <= 0.9")
+    data = (
+        {"Rain": [("a", 0.8), ("b", 0.2)]},
+        {"Wet": ["a", "b"]},
+        {"Wet": [("a", 0.4), ("b", 0.1)]},
+    )
+    assert_close(model.learn(*data, frozen=[1, 2]).weights, [1, 1, 1e6], 0.1)

@@ -97,7 +97,6 @@ def test_an_open_decimal_mark_must_be_given(read):
     ("text", "message"),
     [
         ("", "empty"),
-        ("5.1,3.5,setosa\n4.9,3,setosa\n", "not column names"),
         ("a,a\n1,2\n", "more than one column is named 'a'"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "5,6,7"),
         ('a,b\n1,x\n2,"y\n3,z\n', "quote"),

@@ -18,8 +18,10 @@ __all__ = [
     "NeighborhoodReducer",
     "RoughReducer",
     "RoughRuleClassifier",
+    "data_parallel",
     "evidence",
     "load",
+    "plot",
     "psl",
     "read_table",
     "rough",
@@ -28,7 +30,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from torchbelief import evidence, psl, rough, rules
+    from torchbelief import evidence, plot, psl, rough, rules
     from torchbelief.estimators import (
         BRBClassifier,
         BRBRegressor,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
         RoughRuleClassifier,
     )
     from torchbelief.evidence import Belief
+    from torchbelief.ranks import data_parallel
     from torchbelief.store import load, save
     from torchbelief.tables import read_table
 
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
 _PACKAGE_OF = {
     **{name: "estimators" for name in __all__ if name[0].isupper()},
     "Belief": "evidence",
+    "data_parallel": "ranks",
     "load": "store",
     "read_table": "tables",
     "save": "store",

@@ -1,15 +1,30 @@
 """The command line. Each command imports its work when it runs, so that --help is instant."""
 
 import io
+import signal
 import sys
 import warnings
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import torchbelief
+from torchbelief.cli.messages import plain
+from torchbelief.cli.options import (
+    Device,
+    FamilyOption,
+    Model,
+    Output,
+    Reducer,
+    Rules,
+    Scheduler,
+    Settings,
+    Table,
+    Target,
+    TaskOption,
+    with_table_options,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -17,55 +32,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
-
-
-class Family(StrEnum):
-    compact = "compact"
-    ebrb = "ebrb"
-    brb = "brb"
-    cloud = "cloud"
-    rough = "rough"
-    cpsl = "cpsl"
-
-
-class Reducer(StrEnum):
-    rough = "rough"
-    neighborhood = "neighborhood"
-
-
-Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
-Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A file written by 'fit', or a rule table (.csv).")
-]
-Target = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
-FamilyOption = Annotated[
-    Family | None,
-    typer.Option("--model", help="By default compact, or the kind that --rules holds."),
-]
-Rules = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A rule table to start from, or a .psl file of hand rules."),
-]
-TaskOption = Annotated[Task | None, typer.Option(help="By default it is guessed from the target.")]
-Drop = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="PARAMETER=VALUE", help="An estimator parameter. Repeatable."),
-]
-Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
-Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="The decimal mark, if the file leaves it open.")
-]
-Output = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write a CSV or .parquet file instead.")
-]
 
 
 def _show_version(wanted: bool) -> None:
@@ -84,6 +50,7 @@ def _options(
 
 
 @app.command()
+@with_table_options
 def fit(
     table: Table,
     target: Target,
@@ -91,43 +58,48 @@ def fit(
     family: FamilyOption = None,
     rules: Rules = None,
     task: TaskOption = None,
-    drop: Drop = None,
     settings: Settings = None,
     device: Device = "cpu",
-    decimal: Decimal = None,
+    *,
+    choices: Any,
+    reading: Any,
 ) -> None:
     """Fit a rule base and save it."""
-    from torchbelief.cli import training
+    from torchbelief.cli import problems, training
 
     _check_output(output, table, *filter(None, [rules]))
     kind, expert = training.choose_family(family, rules, task)
-    problem = training.read_problem(table, target, task, drop or [], decimal, expert)
+    problem = problems.read_problem(table, target, task, choices, reading, expert)
     training.fit(problem, training.make_model(kind, problem, settings or [], device, rules), output)
 
 
 @app.command()
+@with_table_options
 def predict(
     model: Model,
     table: Table,
     output: Output = None,
     device: Device = "cpu",
-    decimal: Decimal = None,
+    scheduler: Scheduler = None,
+    *,
+    reading: Any,
 ) -> None:
     """Print each row's prediction, ignorance and beliefs, as CSV."""
     from torchbelief.cli import answers
 
     _check_output(output, model, table)
-    answers.predict(*answers.open_both(model, table, device, decimal), output)
+    estimator = answers.open_model(model, device)
+    answers.predict(estimator, table, answers.reading_for(estimator, reading), output, scheduler)
 
 
 @app.command()
+@with_table_options
 def evaluate(
     table: Table,
     target: Target,
     family: FamilyOption = None,
     rules: Rules = None,
     task: TaskOption = None,
-    drop: Drop = None,
     settings: Settings = None,
     folds: Annotated[int, typer.Option(min=2, help="The number of folds.")] = 5,
     group: Annotated[
@@ -137,15 +109,17 @@ def evaluate(
         str | None, typer.Option(metavar="COLUMN", help="Test only on rows later than training.")
     ] = None,
     device: Device = "cpu",
-    decimal: Decimal = None,
+    *,
+    choices: Any,
+    reading: Any,
 ) -> None:
     """Cross-validate a rule base, beside a random forest and a constant guess."""
-    from torchbelief.cli import evaluation, training
+    from torchbelief.cli import evaluation, problems, training
 
     if group and time:
         raise ValueError("give --group or --time, not both")
     kind, expert = training.choose_family(family, rules, task)
-    problem = training.read_problem(table, target, task, drop or [], decimal, expert, group or time)
+    problem = problems.read_problem(table, target, task, choices, reading, expert, group or time)
     model = training.make_model(kind, problem, settings or [], device, rules)
     evaluation.evaluate(problem, model, kind, folds, by_time=time is not None)
 
@@ -177,21 +151,48 @@ def rules(
 
 
 @app.command()
+@with_table_options
 def explain(
     model: Model,
     table: Table,
     row: Annotated[int, typer.Option(metavar="N", help="The row of data, counted from 0.")] = 0,
     top: Annotated[int, typer.Option(min=1, help="The most rules to show.")] = 5,
     device: Device = "cpu",
-    decimal: Decimal = None,
+    *,
+    reading: Any,
 ) -> None:
     """Show one row's answer and the rules behind it."""
     from torchbelief.cli import answers
 
-    answers.explain(*answers.open_both(model, table, device, decimal), row, top)
+    estimator = answers.open_model(model, device)
+    answers.explain(estimator, table, answers.reading_for(estimator, reading), row, top)
 
 
 @app.command()
+@with_table_options
+def report(
+    model: Model,
+    table: Table,
+    output: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The true answers; by default as in 'fit'.")
+    ] = None,
+    device: Device = "cpu",
+    *,
+    reading: Any,
+) -> None:
+    """Write one HTML page with scores, rules, plots and the rows of highest ignorance."""
+    from torchbelief.cli import answers, reporting
+
+    _check_output(output, model, table)
+    estimator = answers.open_model(model, device)
+    reporting.report(
+        estimator, model, table, target, answers.reading_for(estimator, reading), output
+    )
+
+
+@app.command()
+@with_table_options
 def reduce(
     table: Table,
     target: Target,
@@ -201,32 +202,37 @@ def reduce(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="List all reducts, one to a line.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="With --all, fail beyond this many.")] = 10_000,
-    drop: Drop = None,
     settings: Settings = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the reduct's columns and the target.")
     ] = None,
     device: Device = "cpu",
-    decimal: Decimal = None,
+    scheduler: Scheduler = None,
+    *,
+    choices: Any,
+    reading: Any,
 ) -> None:
     """Find the columns that decide the class as well as all of them do."""
-    from torchbelief.cli import reduction, training
+    from torchbelief.cli import problems, reduction, training
 
     _check_output(output, table)
-    problem = training.read_problem(table, target, "classification", drop or [], decimal)
+    problem = problems.read_problem(table, target, "classification", choices, reading)
     model = training.configured(reduction.choose_reducer(kind, problem), settings or [], device)
-    reduction.reduce(problem, model, limit if every else None, output)
+    reduction.reduce(problem, model, limit if every else None, output, scheduler)
 
 
 @app.command("psl")
 def run_psl(
     files: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
             metavar="CONFIG [RULES]",
             help="A .json or .yaml configuration; or a .data file and a .psl file.",
         ),
-    ],
+    ] = None,
+    named: Annotated[
+        list[Path] | None, typer.Option("--config", "--data", "--model", hidden=True)
+    ] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a file for each open predicate.")
     ] = None,
@@ -253,6 +259,7 @@ def run_psl(
     """Run a Probabilistic Soft Logic program from Java PSL's files."""
     from torchbelief.cli import psl
 
+    files = [*(files or []), *(named or [])]
     _check_output(ground_rules, *files)
     flags = {
         "runtime.learn": learn or bool(method),
@@ -280,7 +287,17 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # As an exception, a request to stop removes a half-written file.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="torchbelief")
-    except (ValueError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="torchbelief", standalone_mode=False))
+    except typer.Abort:
+        sys.exit(130)
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
+        sys.exit(f"error: {plain(' '.join(str(error).split())) or 'out of memory'}")
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # typer does not export its usage errors' class
+            raise
+        sys.exit(f"error: {error.format_message()} See --help.")
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,20 +1,29 @@
 """The commands that use a saved model: `predict`, `rules` and `explain`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 import torchbelief as tb
+from torchbelief.cli import cluster
 from torchbelief.cli.messages import note, plain
-from torchbelief.cli.training import choose_family, set_if_known, worded_columns
+from torchbelief.cli.problems import worded_columns
+from torchbelief.cli.training import choose_family, set_if_known
 from torchbelief.files import write_text
-from torchbelief.tables.writing import write_csv, write_table
+from torchbelief.tables.formats import PARQUET_SUFFIXES, SPREADSHEET_SUFFIXES
+from torchbelief.tables.options import Reading
+from torchbelief.tables.phrases import show
+from torchbelief.tables.reading import read_batches
+from torchbelief.tables.writing import Tables, write_csv, write_table
 
 _LEAST_BELIEF_SHOWN = 0.0005
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_CELLS_PER_ANSWER = 2**21
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET_SUFFIXES, *SPREADSHEET_SUFFIXES)
 
 
 def open_model(path: Path, device: str) -> Any:
@@ -28,20 +37,48 @@ def open_model(path: Path, device: str) -> Any:
     return set_if_known(model, verbose=True)
 
 
-def open_both(
-    model: Path, table: Path, device: str, decimal: str | None
-) -> tuple[Any, pd.DataFrame]:
-    estimator = open_model(model, device)
-    rows = tb.read_table(
-        table, like=estimator.columns_, worded=worded_columns(estimator), decimal=decimal
-    )
-    if n_empty := rows.attrs.get("empty_rows"):
-        note(f"passed over {n_empty} rows of {table} with no cell filled; they get no answer")
-    return estimator, rows
+def reading_for(model: Any, reading: dict[str, Any]) -> Reading:
+    return Reading(**reading, like=model.columns_, worded=worded_columns(model))
 
 
-def predict(model: Any, table: pd.DataFrame, output: Path | None) -> None:
-    _write(model.predict_table(table), output)
+def predict(
+    model: Any, path: Path, reading: Reading, output: Path | None, scheduler: str | None
+) -> None:
+    if getattr(model, "relations", None):
+        raise ValueError("this model links rows by their index labels, so predict in Python")
+    set_if_known(model, verbose=False)
+    if scheduler is None:
+        answers: Any = _streamed(model, path, reading)
+    else:
+        answers = cluster.answers(model, path, reading, scheduler)
+    with (
+        closing(answers),
+        tqdm(desc="predicting", unit="row", unit_scale=True, delay=2, disable=None) as bar,
+    ):
+        _write(_counted(answers, bar), output)
+
+
+def _counted(tables: Iterator[pd.DataFrame], bar: Any) -> Iterator[pd.DataFrame]:
+    for table in tables:
+        yield table
+        bar.update(len(table))
+
+
+def _streamed(model: Any, path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
+    notes: list[str] = []
+    n_rows = 0
+    most = max(_CELLS_PER_ANSWER // len(getattr(model, "classes_", "value")), 1)
+    most = sys.maxsize if model._joins_rows else most
+    for table in read_batches(path, reading, notes, whole=model._joins_rows):
+        for start in range(0, max(len(table), 1), most):
+            try:
+                yield model.predict_table(table[start : start + most])
+            except ValueError as error:
+                where = f" (counting from row {n_rows + start:,} of {path})" * bool(n_rows + start)
+                raise ValueError(f"{error}{where}") from None
+        n_rows += len(table)
+    for text in notes:
+        note(plain(f"{path}: {text}"))
 
 
 def rule_table(model: Any, output: Path | None) -> None:
@@ -61,7 +98,7 @@ def program(model: Any, output: Path | None) -> None:
         write_text(model.program_, output)
 
 
-def _write(table: pd.DataFrame, output: Path | None) -> None:
+def _write(table: Tables, output: Path | None) -> None:
     if output is None:
         write_csv(table, sys.stdout)
     else:
@@ -76,14 +113,19 @@ def rules(model: Any, limit: int | None, output: Path | None) -> None:
         write_table(listed.reset_index(), output)
 
 
-def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
-    if not 0 <= row < len(table):
-        raise ValueError(f"there is no row {row}: the table has {len(table)} rows, counted from 0")
-    query = model.columns_.select(table).iloc[[row]]
+def explain(model: Any, path: Path, reading: Reading, row: int, top: int) -> None:
+    n_rows = 0
+    for table in read_batches(path, reading, []):
+        if 0 <= row - n_rows < len(table):
+            break
+        n_rows += len(table)
+    else:
+        raise ValueError(f"there is no row {row}: the table has {n_rows} rows, counted from 0")
+    query = model.columns_.select(table).iloc[[row - n_rows]]
     answer = model.predict_table(query).astype(object).iloc[0]
-    cells = (f"{name} = {_show(cell.iloc[0])}" for name, cell in query.items())
+    cells = (f"{name} = {show(cell.iloc[0])}" for name, cell in query.items())
     print(plain(f"row {row}: {', '.join(cells)}"))
-    print(plain(f"prediction: {_show(answer['prediction'])}"))
+    print(plain(f"prediction: {show(answer['prediction'])}"))
     if "status" in answer:
         print(f"status: {answer['status']}")
     elif "ignorance" not in answer:
@@ -100,7 +142,7 @@ def explain(model: Any, table: pd.DataFrame, row: int, top: int) -> None:
 
 def _show_beliefs(answer: pd.Series) -> None:
     if "lower" in answer:
-        print(f"bounds under ignorance: {_show(answer['lower'])} to {_show(answer['upper'])}")
+        print(f"bounds under ignorance: {show(answer['lower'])} to {show(answer['upper'])}")
     else:
         print(plain(f"belief: {_largest(answer, 'belief_')}"))
     print(f"ignorance: {answer['ignorance']:.3f}")
@@ -112,11 +154,3 @@ def _largest(answer: pd.Series, prefix: str) -> str:
     values = answer.filter(regex=f"^{prefix}").sort_values(ascending=False)
     shown = values[values >= _LEAST_BELIEF_SHOWN].items()
     return ", ".join(f"{name.removeprefix(prefix)} {own:.3f}" for name, own in shown) or "none"
-
-
-def _show(value: Any) -> str:
-    if pd.isna(value) is True:
-        return "missing"
-    if isinstance(value, float | np.floating):
-        return f"{value:.6g}" if abs(float(value)) < 1e6 else f"{value:.15g}"
-    return str(value)

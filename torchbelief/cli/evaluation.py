@@ -11,16 +11,20 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.metrics import mean_absolute_error, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from tqdm.auto import tqdm
 
-from torchbelief.cli.training import Problem, set_if_known
+from torchbelief.cli.messages import plain
+from torchbelief.cli.problems import Problem
+from torchbelief.cli.training import set_if_known
 from torchbelief.estimators.inputs import finite_numbers
+from torchbelief.report.scores import confusion_matrix, per_class, scores
 from torchbelief.tables import Columns
+from torchbelief.tables.times import moments
 
 _MOST_ONE_HOT_CATEGORIES = 64
+_MOST_CLASSES_IN_MATRIX, _LONGEST_HEAD = 40, 70
 
 
 def evaluate(problem: Problem, model: Any, name: str, n_folds: int, by_time: bool) -> None:
@@ -32,23 +36,47 @@ def evaluate(problem: Problem, model: Any, name: str, n_folds: int, by_time: boo
     numbered = pd.factorize(y)[0] if classifying else y
     how, splits = _splits(problem, numbered, n_folds, by_time)
 
-    scores: dict[str, list[dict[str, float]]] = {label: [] for label in (name, *baselines)}
+    folds: dict[str, list[dict[str, float]]] = {label: [] for label in (name, *baselines)}
+    answers = []
     for train, test in tqdm(splits, desc="evaluating", unit="fold", delay=1):
         fitted = set_if_known(clone(model), verbose=False).fit(
             problem.X.iloc[train], problem.y.iloc[train]
         )
-        scores[name].append(_scores(y[test], fitted.predict(problem.X.iloc[test]), classifying))
+        answers.append((y[test], fitted.predict(problem.X.iloc[test])))
+        folds[name].append(scores(*answers[-1], classifying))
         for label, baseline in baselines.items():
             guess = clone(baseline).fit(encoded[train], numbered[train]).predict(encoded[test])
-            scores[label].append(_scores(numbered[test], guess, classifying))
+            folds[label].append(scores(numbered[test], guess, classifying))
 
     print(f"{n_folds}-fold cross-validation on {len(y):,} rows, {how}; mean (standard deviation)")
-    frames = {label: pd.DataFrame(folds) for label, folds in scores.items()}
+    frames = {label: pd.DataFrame(own) for label, own in folds.items()}
     summary = {
         str(label): {metric: f"{v.mean():.4f} ({v.std():.4f})" for metric, v in frame.items()}
         for label, frame in frames.items()
     }
     print(pd.DataFrame(summary).T.to_string())
+    if classifying:
+        _show_classes(confusion_matrix(*map(np.concatenate, zip(*answers, strict=True))))
+
+
+def _show_classes(matrix: pd.DataFrame) -> None:
+    names = [plain(str(label)) for label in matrix.index]
+    table = per_class(matrix).set_axis(names)
+    print(f"\neach class\n{table.to_string(float_format='{:.3f}'.format, na_rep='-')}")
+    if len(matrix) > _MOST_CLASSES_IN_MATRIX:
+        errors = (
+            matrix.set_axis(names).set_axis(names, axis=1).mask(np.eye(len(names), dtype=bool), 0)
+        )
+        print(
+            f"\nmost confused: true, predicted\n{errors.stack().nlargest(20).to_string()}"
+        )
+        return
+    heads = names
+    if sum(map(len, names)) > _LONGEST_HEAD:
+        heads = [str(number + 1) for number in range(len(names))]
+        names = [f"{head:>2} {name}" for head, name in zip(heads, names, strict=True)]
+    matrix = pd.DataFrame(matrix.to_numpy(), names, heads)
+    print(f"\nconfusion matrix: true classes down, predicted across\n{matrix.to_string()}")
 
 
 def _baselines(columns: Columns, classifying: bool) -> dict[str, Any]:
@@ -64,14 +92,6 @@ def _baselines(columns: Columns, classifying: bool) -> dict[str, Any]:
         ),
         "constant guess": DummyClassifier() if classifying else DummyRegressor(),
     }
-
-
-def _scores(truth: np.ndarray, guess: np.ndarray, classifying: bool) -> dict[str, float]:
-    if not classifying:
-        return {"R2": r2_score(truth, guess), "MAE": mean_absolute_error(truth, guess)}
-    hits = pd.Series(truth == guess)
-    recalls = hits.groupby(pd.factorize(truth)[0]).mean()
-    return {"accuracy": hits.mean(), "balanced accuracy": recalls.mean()}
 
 
 def _splits(problem: Problem, y: np.ndarray, n_folds: int, by_time: bool) -> tuple[str, list[Any]]:
@@ -95,14 +115,6 @@ def _splits(problem: Problem, y: np.ndarray, n_folds: int, by_time: bool) -> tup
 
 def _in_time_order(times: pd.Series, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows of one moment stay on one side of each split."""
-    if times.dtype.kind == "O":
-        parsed = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
-        if parsed.isna().any():
-            raise ValueError(
-                f"--time needs numbers or dates written year first, as in 2026-03-31 14:05; "
-                f"{times.name!r} holds {times.iloc[parsed.isna().argmax()]!r}"
-            )
-        times = parsed
-    moment, moments = pd.factorize(times, sort=True)
-    for past, future in model_selection.TimeSeriesSplit(n_folds).split(moments):
+    moment = moments(times)
+    for past, future in model_selection.TimeSeriesSplit(n_folds).split(range(moment.max() + 1)):
         yield np.flatnonzero(np.isin(moment, past)), np.flatnonzero(np.isin(moment, future))

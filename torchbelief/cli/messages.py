@@ -1,11 +1,13 @@
 """Words for the terminal."""
 
+import os
 import sys
 
 
 def note(message: str) -> None:
     """Standard output is kept for results."""
-    print(message, file=sys.stderr)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
+        print(message, file=sys.stderr)
 
 
 def plain(text: str) -> str:

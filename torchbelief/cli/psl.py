@@ -1,5 +1,6 @@
 """The `psl` command: a Java PSL configuration in, and its output files out."""
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,14 @@ def prepare(
     device: str,
     tolerance: float,
 ) -> Runtime:
+    # Java's command line names a method after --learn or --infer.
+    methods = [path for path in files if re.fullmatch(r"(org\.[\w.]+\.)?[A-Z]\w+", str(path))]
+    files = [path for path in files if path not in methods]
+    for name in map(str, methods):
+        phase = "inference" if name.endswith("Inference") else "learn"
+        settings = [*settings, f"runtime.{phase}.method={name}"]
+    if not files:
+        raise ValueError("give a configuration, or a .data file and a .psl file")
     rules = [path for path in files if path.suffix.lower() == ".psl"]
     others = [path for path in files if path not in rules] or [rules[0].with_suffix(".data")]
     if len(others) > 1 or len(rules) > 1:

@@ -1,11 +1,14 @@
 """The `reduce` command."""
 
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torchbelief as tb
+from torchbelief.cli import cluster
 from torchbelief.cli.messages import note, plain
-from torchbelief.cli.training import Problem
+from torchbelief.cli.problems import Problem
 from torchbelief.estimators.discretizer import holds_measurements
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import to_numbers
@@ -28,18 +31,27 @@ def choose_reducer(kind: str | None, problem: Problem) -> Any:
     return tb.RoughReducer() if kind == "rough" else tb.NeighborhoodReducer()
 
 
-def reduce(problem: Problem, model: Any, limit: int | None, output: Path | None) -> None:
+def reduce(
+    problem: Problem, model: Any, limit: int | None, output: Path | None, scheduler: str | None
+) -> None:
     """With a `limit`, all reducts are listed."""
-    if limit is None or output is not None:
-        model.fit(problem.X, problem.y)
-    if limit is None:
+    X = problem.X
+    with ExitStack() as stack:
+        if scheduler is not None:
+            if not isinstance(model, tb.NeighborhoodReducer):
+                raise ValueError("--scheduler is for --model neighborhood")
+            stack.enter_context(cluster.connected(scheduler))
+            X = import_module("dask.dataframe").from_pandas(X, npartitions=1, sort=False)
+        if limit is None or output is not None:
+            model.fit(X, problem.y)
+        found = None if limit is None else model.reducts(X, problem.y, limit=limit)
+    if found is None:
         size = f"{len(model.reduct_)} of {problem.X.shape[1]} columns"
         print(f"reduct ({size}): {_listed(model.reduct_)}\ncore: {_listed(model.core_)}")
         print(f"dependency: {model.dependency_:.4f}")
         if hasattr(model, "radius_"):
             print(f"radius: {model.radius_:g}")
     else:
-        found = model.reducts(problem.X, problem.y, limit=limit)
         note(f"{len(found):,} reducts")
         print(*map(_listed, found), sep="\n")
     if output is not None:

@@ -13,10 +13,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from torchbelief.devices import as_device
-from torchbelief.estimators.inputs import to_numpy
+from torchbelief.estimators.inputs import as_count, to_numpy
 from torchbelief.estimators.table_base import TableClassifier, TableEstimator
 from torchbelief.evidence import Belief, utility, utility_bounds
 from torchbelief.evidence.belief import shift_to_ignorance
+from torchbelief.partitions import per_partition
 
 _CELLS_PER_BATCH = {"cpu": 2**20, "cuda": 2**25}
 
@@ -48,6 +49,7 @@ class BeliefEstimator(TableEstimator):
         values = self._answer(X, fields)
         return Belief(**dict(zip(names, values, strict=True)))
 
+    @per_partition
     def predict_table(self, X: Any) -> pd.DataFrame:
         """`predict` and `predict_belief` in one pass, as the `predict` command prints them.
 
@@ -74,6 +76,7 @@ class BeliefEstimator(TableEstimator):
             table["second_pass"] = second_pass[0]
         return table
 
+    @per_partition
     def predict(self, X: Any) -> Any:
         """The class of largest belief, or the expected value, whatever the ignorance.
 
@@ -87,8 +90,12 @@ class BeliefEstimator(TableEstimator):
 
         It is written out at each access, so keep it in a variable.
         """
+        return self._describe(np.arange(self.n_rules_))
+
+    @property
+    def n_rules_(self) -> int:
         check_is_fitted(self)
-        return self._describe(np.arange(self.module_.n_rules))
+        return self.module_.n_rules
 
     def explain(self, X: Any, top: int | None = 5) -> pd.DataFrame:
         """The rules behind each answer, strongest first.
@@ -105,8 +112,7 @@ class BeliefEstimator(TableEstimator):
             the row's total activation, and `text` the rule.
         """
         check_is_fitted(self)
-        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
-            raise ValueError(f"top must be a positive whole number or None; found {top!r}")
+        top = None if top is None else as_count(top, "top")
         k = min(int(top or self.module_.n_rules), self.module_.n_rules)
         found = self._answer(X, lambda rows: self.module_.strongest_rules(rows, k), width=k)
         shares, rules = map(to_numpy, found)
@@ -195,6 +201,7 @@ class BeliefEstimator(TableEstimator):
 class BeliefClassifier(BeliefEstimator, TableClassifier):
     class_prior_: np.ndarray
 
+    @per_partition
     def predict_proba(self, X: Any) -> Any:
         """The beliefs' proportions. `predict_belief` says how far to trust them."""
         return self._answer(X, lambda rows: [self._probabilities(self._joint(rows))])[0]

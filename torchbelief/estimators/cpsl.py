@@ -14,6 +14,7 @@ from torchbelief.estimators.cpsl_hand import HandRules, Rows
 from torchbelief.estimators.labels import class_weights
 from torchbelief.estimators.rule_text import strongest
 from torchbelief.estimators.table_base import TableClassifier
+from torchbelief.partitions import per_partition
 from torchbelief.psl import Model, cpsl
 from torchbelief.psl.mining import Levels, RuleSet, Settings
 from torchbelief.psl.model import read_rules
@@ -111,7 +112,7 @@ class CPSLClassifier(TableClassifier):
         hand = self._hand(read_rules(self.rules or []), columns, classes, ranges, X)
         rows = hand.rows(table, values) if len(hand.model.rules) > 1 or self.relations else None
         if rows is not None:
-            hand.check_relations(rows)
+            hand.check(rows)
             hand.ground(rows.take(np.arange(1)), rows, labels)  # so that a faulty rule fails early
         if (
             rows is not None
@@ -150,7 +151,7 @@ class CPSLClassifier(TableClassifier):
             inputs.as_count(self.n_rounds, "n_rounds", 0, 1000),
             min_cases,
             self.confidence,
-            int(check_random_state(self.random_state).randint(2**31 - 1)),
+            inputs.as_seed(self.random_state),
         )
 
     def _hand(self, rules: Any, columns: Any, classes: Any, ranges: Any, X: Any) -> HandRules:
@@ -165,6 +166,11 @@ class CPSLClassifier(TableClassifier):
         return cpsl.Voters(Levels(*levels), RuleSet(*rules), *others)
 
     @property
+    def _joins_rows(self) -> bool:
+        check_is_fitted(self)
+        return self.known_ is not None and len(self.known_[1]) > 0
+
+    @property
     def n_rules_(self) -> int:
         return len(self._voters.group) + len(read_rules(self.hand_rules_))
 
@@ -176,14 +182,17 @@ class CPSLClassifier(TableClassifier):
     def program_(self) -> str:
         return cpsl_text.program(self._voters, self.columns_, self.classes_, self.hand_rules_)
 
+    @per_partition
     def predict(self, X: Any) -> Any:
         decision = self._shares(X).round(9).argmax(1)
         return self._label(inputs.like(X, decision))
 
+    @per_partition
     def predict_proba(self, X: Any) -> Any:
         """The most probable values of ``Class(S, C)``. They sum to one, but are not calibrated."""
         return inputs.like(X, self._shares(X))
 
+    @per_partition
     def predict_table(self, X: Any) -> pd.DataFrame:
         """`prediction`, then each class's value."""
         shares = self._shares(X)
@@ -212,7 +221,7 @@ class CPSLClassifier(TableClassifier):
     def to_psl(self, X: Any) -> tuple[Model, dict[str, Any], dict[str, Any]]:
         """The model, observations and targets that give `predict_proba` for these rows.
 
-        With relations, pass ``skip_unlisted=True`` to `infer`.
+        With hand rules, pass ``skip_unlisted=True`` to `infer`.
         """
         voters, (table, values) = self._voters, self._encoded(X)
         hand, rows = self._query(X, table, values)

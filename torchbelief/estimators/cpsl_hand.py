@@ -1,6 +1,7 @@
 """Hand rules over a table: which predicate is a column, and which rows are observed."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from torchbelief.psl import Grounded, Model
 from torchbelief.psl.atoms import Part
 from torchbelief.psl.cpsl import CLASS, ONE_CLASS, SHARE
 from torchbelief.psl.syntax import Atom, quote
-from torchbelief.tables.columns import Columns, as_text, listing
+from torchbelief.tables.columns import Columns, Lookup, as_text, listing
 
 
 class Rows(NamedTuple):
@@ -66,8 +67,6 @@ class HandRules:
             own = [a for a in rule.atoms() if a.predicate in (CLASS.upper(), *self.used)]
             rows = {atom.terms[0] for atom in own}
             self.joins_rows |= len(rows) > 1 or any(row.kind != "variable" for row in rows)
-            for atom in own:
-                self._check(atom)
 
     def _check(self, atom: Atom) -> None:
         known: Any = self._class_names.tolist()
@@ -85,29 +84,47 @@ class HandRules:
             and value.kind == "constant"
             and value.text not in known
         ):
-            raise ValueError(
+            message = (
                 f"a hand rule has {atom.predicate}(..., {quote(value.text)}), but the training "
                 f"rows have only {listing(known)}"
             )
+            if Lookup(known).find(value.text) is not None:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=4)  # a fold may lack a rare value
 
     def rows(self, table: Any, values: np.ndarray) -> Rows:
         labelled = isinstance(table, pd.DataFrame) and table.index.is_unique
-        if self.joins_rows and not labelled:
+        if self.relations and not labelled:
             raise ValueError(
                 "relations between rows need X to be a DataFrame whose index labels each row "
                 "once; in a Pipeline, call set_output(transform='pandas')"
             )
         names = np.array([*map(as_text, table.index if labelled else range(len(values)))], object)
-        fingerprints = np.nan_to_num(values, nan=np.pi) @ np.cos(np.arange(values.shape[1]))
+        # In float32, so that a row keeps its fingerprint through a file or a scaler's rounding.
+        with np.errstate(over="ignore"):
+            bits = (np.nan_to_num(values, nan=np.pi) + 0.0).astype(np.float32).view(np.int32)
+        fingerprints = bits @ np.cumprod(np.full(values.shape[1], 1_000_003))
         return Rows(names, values[:, list(self.used.values())], fingerprints)
 
-    def check_relations(self, rows: Rows) -> None:
+    def check(self, rows: Rows) -> None:
+        """For slips that would otherwise leave a rule silent."""
+        about_rows = set()
+        for rule in self.model.rules:
+            own = [a for a in rule.atoms() if a.predicate in (CLASS.upper(), *self.used)]
+            for atom in own:
+                self._check(atom)
+            variables = {atom.terms[0] for atom in own}
+            about_rows |= {a.predicate for a in rule.atoms() if variables.intersection(a.terms)}
         for name, given in self.relations.items():
             if name.upper() not in self.model.arities:
                 raise ValueError(f"no hand rule uses the relation {name}")
             cells = Part.of(name, "rows", given, self.model.arities[name.upper()]).arguments
             distinct = pd.unique(cells.astype(object).to_numpy().ravel()).tolist()
-            if distinct and set(rows.names).isdisjoint(map(as_text, distinct)):
+            if (
+                name.upper() in about_rows
+                and distinct
+                and set(rows.names).isdisjoint(map(as_text, distinct))
+            ):
                 raise ValueError(
                     f"the relation {name} names no training row: it has {listing(distinct, 3)}, "
                     f"and the index of X has {listing(rows.names.tolist(), 3)}"
@@ -118,13 +135,15 @@ class HandRules:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Observations and targets. A known row that is also asked about is not observed."""
         again = pd.Index(query.names).get_indexer(known.names)
-        same = np.isclose(np.append(query.fingerprints, 0)[again], known.fingerprints, 1e-5, 1e-6)
-        if (clash := (again >= 0) & ~same).any():
+        clash = (again >= 0) & (np.append(query.fingerprints, 0)[again] != known.fingerprints)
+        if self.relations and clash.any():
             raise ValueError(
                 f"the row labelled {known.names[clash.argmax()]!r} differs from the training row "
                 "of that label; relations go by the index, so give new rows labels of their own"
             )
-        known, labels = known.take(again < 0), labels[again < 0]
+        known = known._replace(names=np.where(clash, "training row " + known.names, known.names))
+        known, labels = known.take(kept := (again < 0) | clash), labels[kept]
+        targets = {CLASS: self._pairs(query.names)}
         truth = np.eye(len(self.classes))[labels].ravel()
         observations = {**self.relations, CLASS: self._pairs(known.names).assign(value=truth)}
         names, cells = (np.concatenate(own) for own in zip(query[:2], known[:2], strict=True))
@@ -133,7 +152,9 @@ class HandRules:
             own = self._column(index, column[filled], self.model.arities[key])
             name = predicate_name(self.columns.names[index])
             observations[name] = pd.DataFrame({"row": names[filled], "value": own})
-        return observations, {CLASS: self._pairs(query.names)}
+            if self.model.arities[key] == 1:  # open, or a gap would count as the least value
+                targets[name] = pd.DataFrame()
+        return observations, targets
 
     def ground(self, query: Rows, known: Rows, labels: np.ndarray) -> Grounded:
         # A relation may name rows that are neither known nor asked about.

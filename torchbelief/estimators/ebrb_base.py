@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from torchbelief import ranks
 from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.estimators.inputs import to_numpy
@@ -18,6 +19,7 @@ from torchbelief.rules.attributes import SPACINGS
 from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
 from torchbelief.rules.inconsistency import liu_weights
 from torchbelief.rules.leave_one_out import merge_copies, twins_are_evidence
+from torchbelief.rules.training import recorded
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing, to_numbers
 
@@ -126,7 +128,11 @@ class EBRBEstimator(BeliefEstimator):
 
         # Learning only as the rules double keeps a stream of batches from paying for it often.
         tune = not extend or len(rows) > 2 * self.n_rules_tuned_
-        module = self._build(columns, rows, weights, outcome, device, tune)
+        ranks.check_same(type(self), torch.from_numpy(rows))
+        with recorded() as curves:
+            module = self._build(columns, rows, weights, outcome, device, tune)
+        if tune:
+            self.loss_curve_ = np.array([loss for own in curves for loss in own], np.float32)
 
         if extend:
             self.columns_ = columns

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchbelief import ranks
 from torchbelief.estimators import inputs
 from torchbelief.estimators.base import BeliefClassifier, BeliefEstimator, BeliefRegressor
 from torchbelief.estimators.labels import (
@@ -19,7 +20,7 @@ from torchbelief.estimators.labels import (
 from torchbelief.estimators.references import check_span, grades_for, references_for
 from torchbelief.rules.attributes import SPACINGS, without_strays
 from torchbelief.rules.base import RuleBase
-from torchbelief.rules.training import Examples
+from torchbelief.rules.training import Examples, recorded
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import check_choice, listing
 from torchbelief.tables.phrases import Terms
@@ -107,7 +108,10 @@ class TrainedEstimator(BeliefEstimator):
             inputs.as_dtype(self.dtype),
             inputs.as_generator(self.random_state),
         )
-        module, fitted = self._train(job)
+        ranks.check_same(type(self), *job.examples)
+        with recorded() as curves:
+            module, fitted = self._train(job)
+        fitted["loss_curve_"] = np.array(curves[-1] if curves else [], np.float32)
         module.to(device)
 
         # The estimator changes only once nothing can fail.

@@ -10,6 +10,8 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from torch import Tensor
 
 from torchbelief.devices import as_device
+from torchbelief.partitions import gathered
+from torchbelief.ranks import agreed
 from torchbelief.tables.columns import to_numbers
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -17,6 +19,7 @@ _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 def as_table(X: Any, least_rows: int = 1) -> Any:
     """A DataFrame, a 2-D array or a 2-D tensor."""
+    X = gathered(X)
     if hasattr(X, "to_pandas"):  # Arrow and Polars
         X = X.to_pandas()
     if isinstance(X, pd.DataFrame) or (
@@ -50,6 +53,7 @@ def as_target(y: Any, n_rows: int, owner: str) -> pd.Series:
     """One target per row, none missing. The result's name describes it in messages."""
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None")
+    y = gathered(y)
     name = getattr(y, "name", None) if isinstance(y, pd.Series) else None
     if isinstance(y, pd.Series):
         values = y.to_numpy()
@@ -119,7 +123,11 @@ def split_weights(sample_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_generator(random_state: Any) -> torch.Generator:
-    return torch.Generator().manual_seed(int(check_random_state(random_state).randint(2**31 - 1)))
+    return torch.Generator().manual_seed(as_seed(random_state))
+
+
+def as_seed(random_state: Any) -> int:
+    return agreed(int(check_random_state(random_state).randint(2**31 - 1)))
 
 
 def check_flag(value: Any, name: str) -> None:

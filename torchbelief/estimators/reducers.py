@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torchbelief.estimators import inputs
 from torchbelief.estimators.discretizer import Coding
 from torchbelief.estimators.table_base import TableEstimator
+from torchbelief.partitions import client_for
 from torchbelief.rough import genetic
 from torchbelief.rough.neighborhood import Neighborhoods, suitable_radius
 from torchbelief.rough.options import prepare, within
@@ -281,7 +282,14 @@ class NeighborhoodReducer(Reducer):
 
         def at(radius: Any) -> System:
             exact = Neighborhoods(
-                values, nominal, table.labels, radius, self.metric, device, self.backend
+                values,
+                nominal,
+                table.labels,
+                radius,
+                self.metric,
+                device,
+                self.backend,
+                client_for(X),
             )
             return within(exact, self.tolerance)
 

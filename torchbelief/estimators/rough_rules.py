@@ -12,6 +12,7 @@ from torchbelief.estimators.discretizer import Coding, intervals
 from torchbelief.estimators.reducers import find_reduct, required_mask
 from torchbelief.estimators.rule_text import rule_frame, strongest
 from torchbelief.estimators.table_base import TableClassifier
+from torchbelief.partitions import per_partition
 from torchbelief.rough.induction import matches, minimal_rules
 from torchbelief.rough.options import prepare
 from torchbelief.tables.columns import check_choice
@@ -104,15 +105,18 @@ class RoughRuleClassifier(TableClassifier):
     def n_rules_(self) -> int:
         return len(self.counts_)
 
+    @per_partition
     def predict(self, X: Any) -> Any:
         """The matching rules vote by their support. Without any, the commonest class wins."""
         return self._label(inputs.like(X, self._votes(X)[0].argmax(1)))
 
+    @per_partition
     def predict_proba(self, X: Any) -> Any:
         """The shares of the vote. They are mostly 0 or 1, and no estimate of the risk."""
         votes = self._votes(X)[0]
         return inputs.like(X, votes / votes.sum(1, keepdims=True))
 
+    @per_partition
     def predict_table(self, X: Any) -> pd.DataFrame:
         """`prediction`; `status`: "matched", "conflict" or "no rule"; and `n_rules` that match."""
         votes, n_rules, agreed = self._votes(X)

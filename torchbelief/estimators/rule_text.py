@@ -1,5 +1,6 @@
 """Rules in the user's column names and units."""
 
+import html
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -112,3 +113,16 @@ def strongest(
     distinct, which = np.unique(found["rule"], return_inverse=True)
     texts = describe(distinct)["text"].array.take(which)
     return found.drop(columns="weight").assign(text=texts).reset_index(drop=True)
+
+
+def rules_as_html(title: str, frame: pd.DataFrame, n_rules: int) -> str:
+    rows = "".join(
+        f"<tr><th>{rule}</th><td style='text-align: left'>{html.escape(text)}</td></tr>"
+        for rule, text in frame["text"].items()
+    )
+    count = f"the first {len(frame)} of " * (len(frame) < n_rules) + f"{n_rules:,} rules"
+    # Those classes keep a notebook from reading $ in a name as mathematics.
+    return (
+        f"<div class='tex2jax_ignore mathjax_ignore'><code>{html.escape(title)}</code>: {count}"
+        f"<table>{rows}</table></div>"
+    )

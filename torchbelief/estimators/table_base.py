@@ -1,16 +1,21 @@
 """What every estimator does: keep its parameters, and find its columns again."""
 
+import html
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from torch import Tensor
 
 from torchbelief.estimators.inputs import as_table, as_target, to_numpy
 from torchbelief.estimators.labels import distinct_labels, label_numbers
+from torchbelief.estimators.rule_text import rules_as_html
 from torchbelief.tables import Columns
+
+_RULES_SHOWN = 40
 
 
 class TableEstimator(BaseEstimator):
@@ -23,6 +28,29 @@ class TableEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    @property
+    def _joins_rows(self) -> bool:
+        """Whether a row's answer depends on the other rows."""
+        return False
+
+    def _repr_html_inner(self) -> str:
+        """What a notebook shows: the rules, once there are any."""
+        model: Any = self
+        if not (self.__sklearn_is_fitted__() and hasattr(self, "_describe")):
+            kept = html.escape(", ".join(vars(self).get("reduct_", ())))
+            return super()._repr_html_inner() + f"<p>Reduct: {kept}</p>" * bool(kept)
+        return rules_as_html(
+            repr(self),
+            model._describe(np.arange(min(model.n_rules_, _RULES_SHOWN))),
+            model.n_rules_,
+        )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        shown = (
+            {"text/html": self._repr_html_inner()} if get_config()["display"] == "diagram" else {}
+        )
+        return {"text/plain": repr(self), **shown}
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn allows it."""

@@ -49,7 +49,12 @@ class Part:
 
     @classmethod
     def of(cls, name: str, role: str, given: Any, arity: int | None) -> "Part":
-        frame = given if isinstance(given, pd.DataFrame) else pd.DataFrame(given)
+        try:
+            frame = given if isinstance(given, pd.DataFrame) else pd.DataFrame(given)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"the {role} of {name} should be a DataFrame or a list of rows; found {given!r:.60}"
+            ) from None
         if arity is None:
             arity = frame.shape[1] - (frame.shape[1] > 1 and frame.dtypes.iloc[-1].kind == "f")
         if frame.shape[1] == 0:
@@ -216,8 +221,13 @@ def _encode(parts: Sequence[Part]) -> tuple[Any, list[np.ndarray]]:
 
 def _numeric_columns(parts: Sequence[Part]) -> list[bool]:
     filled = [part for part in parts if len(part.values)] or parts
-    kinds = zip(*(part.arguments.dtypes for part in filled), strict=True)
-    return [all(dtype.kind in "iuf" for dtype in own) for own in kinds]
+    columns = zip(*((own for _, own in part.arguments.items()) for part in filled), strict=True)
+    return [all(map(_holds_numbers, own)) for own in columns]
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    values = getattr(column.dtype, "categories", column)
+    return pd.api.types.infer_dtype(values) in ("integer", "floating", "mixed-integer-float")
 
 
 def _refuse_repeats(index: Index, parts: Sequence[Part]) -> None:

@@ -145,4 +145,4 @@ def learn_weights(folds: Sequence[tuple[Problem, np.ndarray, np.ndarray]]) -> Te
         return total
 
     free = torch.ones_like(start, dtype=torch.bool)
-    return sign_descent(loss, start, free, Options(barrier=0.0), scaled=True)
+    return sign_descent(loss, start, free, Options(), scaled=True)

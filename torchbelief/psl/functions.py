@@ -1,6 +1,7 @@
 """Ready-made functions to serve as predicates."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -27,15 +28,16 @@ def cosine(vectors: pd.DataFrame) -> Callable[[np.ndarray, np.ndarray], np.ndarr
     units = np.nan_to_num(vectors.to_numpy(np.float64, na_value=np.nan))
     units = units / np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-300)
 
-    def rows(constants: np.ndarray) -> np.ndarray:
+    return partial(_similarity, labels, units)
+
+
+def _similarity(labels: pd.Index, units: np.ndarray, *sides: np.ndarray) -> np.ndarray:
+    rows = []
+    for constants in sides:
         cells, distinct = pd.factorize(constants)
         if ((found := labels.get_indexer([as_text(own) for own in distinct])) < 0).any():
             raise ValueError(f"there is no vector for '{distinct[found.argmin()]}'")
-        return found[cells]
-
-    def similarity(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        n_batches = len(left) * units.shape[1] // _CELLS_PER_BATCH + 1
-        batches = np.array_split(np.stack([rows(left), rows(right)]), n_batches, axis=1)
-        return np.concatenate([np.vecdot(units[a], units[b]) for a, b in batches]).clip(0, 1)
-
-    return similarity
+        rows.append(found[cells])
+    n_batches = len(sides[0]) * units.shape[1] // _CELLS_PER_BATCH + 1
+    batches = np.array_split(np.stack(rows), n_batches, axis=1)
+    return np.concatenate([np.vecdot(units[a], units[b]) for a, b in batches]).clip(0, 1)

@@ -13,7 +13,7 @@ from torchbelief.psl.program import Program
 from torchbelief.psl.solver import Solution
 
 _LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-2
-_LEAST_RESPONSE = 0.01
+_LEAST_RESPONSE, _MOST_EXCESS, _MOST_ATTEMPTS = 0.01, 8, 6
 
 
 @dataclass
@@ -38,14 +38,23 @@ class Solved:
         reach = float((gradient / self.solution.stiffness).abs().max())
         nudge = min(max(math.sqrt(self.solution.error), _LEAST_NUDGE), _MOST_NUDGE)
         nudge = self.smoothing or nudge
-        while True:
+        for _ in range(_MOST_ATTEMPTS):
             size = nudge / reach
             down, up = (self.solve_again(gradient * own, nudge) for own in (size, -size))
+            response = up.x - down.x
             # Linear hinges hold a target in place until the push outweighs them.
-            stuck = gradient @ (up.x - down.x) < _LEAST_RESPONSE * gradient.abs().sum()
-            if not (stuck and self.smoothing and nudge < 1 and not self.program.is_smooth):
-                return [(0.5 / size, down), (-0.5 / size, up)]
-            nudge *= 2
+            stuck = gradient @ response < _LEAST_RESPONSE * gradient.abs().sum()
+            if stuck and self.smoothing and nudge < 1 and not self.program.is_smooth:
+                nudge *= 2
+            elif (
+                not self.smoothing
+                and self.program.is_smooth
+                and (excess := float(response.abs().max()) / (2 * nudge)) > _MOST_EXCESS
+            ):
+                reach *= excess  # a long chain gives way far more than each link suggests
+            else:
+                break
+        return [(0.5 / size, down), (-0.5 / size, up)]
 
     def multipliers(self, solution: Solution) -> Tensor:
         return self.program.multipliers(solution.x, solution.z * solution.scale, self.weights)

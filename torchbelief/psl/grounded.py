@@ -123,8 +123,7 @@ class Grounded:
         if not result.converged:
             warnings.warn(
                 f"inference did not converge in {max_iterations:,} iterations: its error is "
-                f"{result.solved.solution.error:.2g}, and hard rules are off by up to "
-                f"{result.violation:.2g}",
+                f"{result.solved.solution.error:.2g}, against a tolerance of {tolerance:g}",
                 stacklevel=2,
             )
         return result
@@ -160,11 +159,18 @@ class Grounded:
         def solve_again(push: Tensor, nudge: float) -> Solution:
             own = {
                 "tolerance": min(nudge**2 / 10, options["tolerance"]),
-                "max_iterations": max(2 * solution.iterations, 100 if smoothing else 500),
+                "max_iterations": max(2 * solution.iterations, 100)
+                if smoothing
+                else options["max_iterations"],
                 "polish": False,
             }
             pushed = parabola[0], parabola[1] + push
-            return solver.solve(program, plain, solution, parabola=pushed, **own)
+            again = solver.solve(program, plain, solution, parabola=pushed, **own)
+            if not smoothing and again.error > max(nudge / 10, options["tolerance"]):
+                warnings.warn(
+                    "the backward pass did not converge, so the gradient is rough", stacklevel=1
+                )
+            return again
 
         evidence = partial(self._evidence, device, on_host)
         solved = Solved(program, plain, evidence, solution, solve_again, smoothing)

@@ -10,7 +10,7 @@ from scipy import sparse
 from torchbelief.psl.atoms import ABSENT, Atoms
 from torchbelief.psl.bindings import Bindings, Functions
 from torchbelief.psl.joins import Index, free_memory
-from torchbelief.psl.syntax import Atom, Coefficient, Rule, atoms_of, evaluate
+from torchbelief.psl.syntax import Atom, Coefficient, Junction, Rule, atoms_of, evaluate
 
 # What a ground rule and each of its atoms take at the peak, with the solver's share.
 _BYTES_PER_ROW, _BYTES_PER_ATOM = 120, 40
@@ -95,7 +95,10 @@ class Grounder:
                     "if it has no atoms, give it an empty table"
                 )
         for atom in (atom for test in rule.filters.values() for atom in atoms_of(test)):
-            if atom.predicate in self.atoms.targets:
+            if (
+                atom.predicate in self.atoms.targets
+                and self.atoms.relations[atom.predicate].n_targets
+            ):
                 raise ValueError(f"a filter cannot use {atom.predicate}, which has targets")
 
     def _size(self, n_rows: int, n_entries: int) -> int:
@@ -254,8 +257,7 @@ class Grounder:
                 entries.append((every, rows.columns[place]))
                 continue
             index, source = members
-            self._refuse_beyond_memory(rows.n_rows, int(index.counts[rows.columns[place]].sum()))
-            owners, chosen = index.expand(rows.columns[place])
+            owners, chosen = self._members(rule, atom, rows, rows.columns[place], index, source)
             summed = atom.names("summed")
             if tests := [rule.filters[name] for name in summed if name in rule.filters]:
                 expanded = rows.take(owners)
@@ -276,6 +278,42 @@ class Grounder:
             np.concatenate(factors)[order],
             np.broadcast_to(_coefficient(rule.constant, counts, rows), rows.n_rows),
         )
+
+    def _members(
+        self,
+        rule: Rule,
+        atom: Atom,
+        rows: Bindings,
+        groups: np.ndarray,
+        index: Index,
+        source: _Source,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a row and an atom of its sum: all, or those that one atom of a filter lists.
+
+        So a sum over neighbours costs as much as there are links.
+        """
+        summed, size = atom.names("summed"), int(index.counts[groups].sum())
+        for test in (rule.filters[name] for name in summed if name in rule.filters):
+            for part in test.parts if isinstance(test, Junction) and test.is_and else [test]:
+                if not isinstance(part, Atom) or part.predicate not in self.atoms.relations:
+                    continue
+                listed = self._source(part, False)
+                own = listed.index(shared := tuple(n for n in listed.columns if n not in summed))
+                found = own.find([rows.columns[name] for name in shared], rows.n_rows)
+                if (
+                    set(summed) <= set(listed.columns)
+                    and (fewer := int(own.counts[found].sum())) < size
+                ):
+                    self._refuse_beyond_memory(rows.n_rows, fewer)
+                    owners, picks = own.expand(found)
+                    keys = [
+                        listed.columns[n][picks] if n in summed else rows.columns[n][owners]
+                        for n in source.columns
+                    ]
+                    chosen = source.index(tuple(source.columns)).first_rows(keys)
+                    return owners[chosen >= 0], chosen[chosen >= 0]
+        self._refuse_beyond_memory(rows.n_rows, size)
+        return index.expand(groups)
 
 
 def _stacked(rule: Rule, rows: Bindings) -> np.ndarray:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ _ALIASES = {"MaxLikelihoodMPE": "StructuredPerceptron", "Likelihood": "Structure
 # Learning needs the direction of a gradient, not its digits.
 SOLVER: dict[str, Any] = {"tolerance": 1e-3, "polish": False, "max_iterations": 2_000}
 _LEAST_WEIGHT = 1e-8
-_SIGN_RANGE, _FIRST_STEP = (1e-4, 1e3), 0.7
+_SIGN_REACH, _FIRST_STEP = 1e6, 0.7
 # A descent by signs ends after this many steps that each lower the loss by less than this share.
-_PATIENCE, _LEAST_GAIN = 4, 1e-3
+_PATIENCE, _LEAST_GAIN = 4, 2e-3
 
 
 @dataclass
@@ -104,10 +104,12 @@ def learn(grounded: Grounded, frames: Any, options: Options) -> None:
         raise ValueError("there is no weight to learn: each rule is hard or frozen")
     if options.method in LOSSES:
         loss = Loss(grounded, truth, options.method, **SOLVER)
-        descend = _mirror_descent if options.method in ON_ENERGY else sign_descent
-        total = float(weights.sum()) or 1.0
-        shares = descend(lambda own: loss(weights=own), weights / total, free, options)
-        learned = shares if free.all() else torch.where(free, shares * total, weights)
+        if options.method in ON_ENERGY:
+            total = float(weights.sum()) or 1.0
+            shares = _mirror_descent(lambda own: loss(weights=own), weights / total, free, options)
+            learned = shares if free.all() else torch.where(free, shares * total, weights)
+        else:
+            learned = sign_descent(lambda own: loss(weights=own), weights, free, options)
     else:
         learned = _search(grounded, truth, weights, free, options)
     with torch.no_grad():
@@ -152,21 +154,28 @@ def sign_descent(
     scaled: bool = False,
 ) -> Tensor:
     """Rprop on the logarithms, which needs no scale. `scaled` says that the loss sets the unit."""
-    weights = torch.where(free, weights.clamp(*_SIGN_RANGE), weights)
+    weights = torch.where(
+        free & (weights == 0), (weights.max().item() or 1) / _SIGN_REACH**0.5, weights
+    )
     steps, before = torch.full_like(weights, _FIRST_STEP), torch.zeros_like(weights)
-    on_simplex, best, least, n_idle = free.all() and not scaled, weights, math.inf, 0
+    if not (on_simplex := free.all() and not scaled):
+        options = replace(options, barrier=0.0)  # nothing would hold the weights down
+    bounds = weights / _SIGN_REACH, weights * _SIGN_REACH
+    best, least, last_gain, n_idle = weights, math.inf, math.inf, 0
     for _ in _steps(options):
-        weights = weights / weights.sum() if on_simplex else weights
-        value, gradient = _slope(loss, weights, free, options)
-        n_idle = 0 if value + _LEAST_GAIN * abs(value) < least else n_idle + 1
-        if value < least:
-            best, least = weights, value
+        shares = weights / weights.sum() if on_simplex else weights
+        value, gradient = _slope(loss, shares, free, options)
+        # Far from the optimum the loss is flat, and gains are small but growing.
+        gain = least - value
+        promising = gain > _LEAST_GAIN * abs(value) or gain > 1.5 * last_gain > 0
+        n_idle, last_gain = 0 if promising else n_idle + 1, gain
+        if gain > 0:
+            best, least = shares, value
         if n_idle >= _PATIENCE:
             break
-        sign = (gradient - gradient @ weights if on_simplex else gradient).sign()
+        sign = (gradient - gradient @ shares if on_simplex else gradient).sign()
         steps *= torch.where(sign * before < 0, 0.5, 1.0)
-        moved = (weights * (-sign * steps).exp()).clamp(*_SIGN_RANGE)
-        weights, before = torch.where(free, moved, weights), sign
+        weights, before = (weights * (-sign * steps).exp()).clamp(*bounds), sign
     return best
 
 
@@ -180,6 +189,8 @@ def _search(grounded: Grounded, truth: Any, weights: Tensor, free: Tensor, optio
         result = grounded.minimum(grounded.model.rule_weights(own), start=result, **SOLVER)
         if (score := evaluator.score(result.evaluate(truth, evaluator))) > best_score:
             best, best_score = own, score
+    if best_score == -math.inf:
+        raise ValueError(f"{evaluator.metric} is undefined on this truth, which has only one class")
     return best
 
 

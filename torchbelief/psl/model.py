@@ -16,7 +16,7 @@ from torchbelief.psl.grounding import Grounder
 from torchbelief.psl.inference import Inference
 from torchbelief.psl.parsing import parse
 from torchbelief.psl.syntax import Rule
-from torchbelief.tables.reading import read_text
+from torchbelief.tables.text import read_text
 
 Rules = str | os.PathLike[str] | Iterable[str | Rule]
 

@@ -15,6 +15,8 @@ from torchbelief.psl.steps import State, Terms
 _LEAST_STEPS_BETWEEN_CHECKS, _MOST_STEPS_BETWEEN_CHECKS = 10, 100
 # A hard row's scale, against the stiffness of its targets.
 _HARD_SCALE = 0.5
+# Since the count of steps was smaller by this factor, targets may move this many tolerances.
+_LOOK_BACK, _DRIFT = 1.15, 5
 # After it has converged, a small program may go on for this much work, to this accuracy.
 _POLISH_ENTRIES, _POLISH_STEPS, _POLISHED = 10_000_000, 1_000, 1e-10
 
@@ -97,7 +99,7 @@ class _Weighted:
             objective,
             (objective - bound).abs() / (objective.abs() + 1e-3 * self.unit),
             violation,
-            torch.cat([x - rest, x.new_zeros(1)]).abs().max(),
+            _largest(x - rest),
             (balance * self.load @ (x - state.x) ** 2 + z_residual / balance).sqrt(),
             self.load @ (x - anchor.x) ** 2,
             z_travelled,
@@ -123,6 +125,10 @@ class _Weighted:
             raise Infeasible(own.rows[rows[order[share[order] > 0.05 * share.max()]]].tolist())
 
 
+def _largest(values: Tensor) -> Tensor:
+    return torch.cat([values, values.new_zeros(1)]).abs().max()
+
+
 def solve(
     program: Program,
     weights: Tensor,
@@ -136,7 +142,7 @@ def solve(
     """Minimise the weighted hinges, plus ``parabola[0] * x**2 / 2 + parabola[1] * x``.
 
     It has converged when the relative duality gap and the largest violation are within
-    `tolerance`; and, if all hinges are squared, no target is further than that from rest.
+    `tolerance`; and, if all hinges are squared, no target still moves.
     """
     engine: Any = import_module("torchbelief.kernels.hinges_cpu") if program.on_host else steps
     weighted = _Weighted(program, weights, parabola)
@@ -144,7 +150,7 @@ def solve(
     anchor = State(x, z, program.matrix.T @ (weighted.scale * z))
     state, terms = State(*(part.clone() for part in anchor)), weighted.terms(balance)
     spare = polish * min(_POLISH_ENTRIES // max(program.matrix.host.nnz, 1), _POLISH_STEPS)
-    total = since_restart = 0
+    total, since_restart, marks = 0, 0, ((0, x), (0, x))
     at_restart = previous = math.inf
     best: Solution | None = None
     while True:
@@ -157,7 +163,11 @@ def solve(
         check = weighted.check(answer, hinges, sums, state, anchor, balance)
         error = max(check.gap, check.violation)
         if program.is_smooth:  # convergence is then fast, and values matter one by one
-            error = max(error, 10 * check.gap, check.movement)
+            # A long chain creeps: each step is tiny, and a large objective may hide its gap.
+            if total >= _LOOK_BACK * marks[1][0]:
+                marks = marks[1], (total, x)
+            drift = _largest(x - marks[0][1]).item()
+            error = max(error, 10 * check.gap, check.movement, drift / _DRIFT)
         if best is None or error <= best.error or not best.converged:
             best = Solution(
                 x=x,

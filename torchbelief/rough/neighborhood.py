@@ -12,10 +12,13 @@ import torch
 from torchbelief.kernels import use_kernel
 from torchbelief.kernels.bits import pack
 from torchbelief.rough import metrics
+from torchbelief.rough.spread import Spread
 from torchbelief.rough.systems import System
 from torchbelief.tables.columns import listing
 
 _FIRST_ROWS_TO_TEST = 512
+# Fewer pairs are judged sooner than a message reaches a worker.
+_PAIRS_TO_SPREAD = 10**7
 _ROWS_FOR_RADIUS = 256
 # The automatic radius is this share of this quantile of the distances to another class.
 _SHARE, _QUANTILE = 0.48, 0.1
@@ -35,6 +38,7 @@ class Neighborhoods(System):
     metric: str
     _device: torch.device
     _fused: bool
+    _spread: Spread | None
     _judged: np.ndarray  # the rows whose place in the positive region is asked
 
     def __init__(
@@ -46,6 +50,7 @@ class Neighborhoods(System):
         metric: str,
         device: Any = "cpu",
         backend: str = "auto",
+        client: Any = None,
     ) -> None:
         if not (isinstance(radius, Real) and not isinstance(radius, bool) and 0 <= radius < 1e150):
             raise ValueError(f"radius must be a number that is not negative; found {radius!r}")
@@ -64,6 +69,8 @@ class Neighborhoods(System):
         self._fused = use_kernel(backend, "Triton is not installed" if lacks_triton else None)
         self._known: dict[bytes, int] = {}
         self._judged = np.arange(len(labels))
+        alone = values, nominal, labels, radius, metric, device, backend
+        self._spread = client and Spread(client, Neighborhoods, *alone)
 
     def sample(self, size: int) -> System:
         if len(self._judged) <= 2 * size:
@@ -78,11 +85,11 @@ class Neighborhoods(System):
         needed, others = np.zeros(self.n_attributes, bool), ~np.eye(self.n_attributes, dtype=bool)
         for rows in self._stages:
             if not needed.all():
-                needed[~needed] = self._has_opponent(others[~needed], rows).any(1)
+                needed[~needed] = self.has_opponent(others[~needed], rows).any(1)
         return needed
 
     def positive(self, subsets: np.ndarray) -> np.ndarray:
-        return ~self._has_opponent(subsets, self._judged)
+        return ~self.has_opponent(subsets, self._judged)
 
     def counts(self, subsets: np.ndarray) -> np.ndarray:
         """Each subset is counted once, however often a search asks."""
@@ -98,7 +105,7 @@ class Neighborhoods(System):
     def preserves(self, subset: np.ndarray) -> bool:
         if subset.tobytes() in self._known:
             return self._known[subset.tobytes()] == self.region.sum()
-        return not any(self._has_opponent(subset[None], rows).any() for rows in self._stages)
+        return not any(self.has_opponent(subset[None], rows).any() for rows in self._stages)
 
     def missed(self, subset: np.ndarray, most: int) -> np.ndarray:
         """For pairs that are too near: what is left out of a largest superset on which they are."""
@@ -135,7 +142,9 @@ class Neighborhoods(System):
             self.values, self.nominal, self.labels, self.radius * metrics.CLOSED, self.metric
         )
 
-    def _has_opponent(self, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def has_opponent(self, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if self._spread and len(subsets) * len(rows) * len(self.labels) >= _PAIRS_TO_SPREAD:
+            return self._spread.has_opponent(subsets, rows)
         if self._fused and self._device.type == "cpu":
             return self._index.opponents(subsets, rows) >= 0
         masks, index = (torch.tensor(own, device=self._device) for own in (subsets, rows))

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from torchbelief.partitions import client_for
 from torchbelief.rough.neighborhood import Neighborhoods
 from torchbelief.rough.pawlak import CONVENTIONS, Partitions, Tolerances
 from torchbelief.rough.systems import Approximate, System
@@ -37,7 +38,7 @@ def prepare(
     if radius is not None:
         device = device or (X.device if isinstance(X, Tensor) else "cpu")
         system = Neighborhoods(
-            *table.values(missing), table.labels, radius, metric, device, backend
+            *table.values(missing), table.labels, radius, metric, device, backend, client_for(X)
         )
     else:
         codes = table.codes()

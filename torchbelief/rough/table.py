@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from torchbelief.partitions import gathered
 from torchbelief.tables.columns import Columns, Lookup, check_choice, listing, refuse_repeats
 
 MISSING = ("value", "any", "drop")
@@ -25,6 +26,7 @@ class Table(NamedTuple):
         """Without y, all rows have one class."""
         if missing is not None:
             check_choice(missing, "missing", MISSING)
+        X, y = gathered(X), gathered(y)
         cells = as_array(X.to_pandas() if hasattr(X, "to_pandas") else X)
         if cells.ndim != 2 or 0 in cells.shape or cells.shape[1] > MAX_COLUMNS:
             raise ValueError(

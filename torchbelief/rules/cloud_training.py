@@ -80,7 +80,7 @@ def learn_by_gradient(
     start = logs.detach().clone()
 
     def objective() -> Tensor:
-        rows, goals, weights = lesson.take(next(stream))
+        rows, goals, weights = lesson.take(next(stream)).own_part()
         support = rules.support(rows, module.rule_weights, module.attribute_weights)
         prior = _PRIORS[0] * logits.square().sum() + _PRIORS[1] * (logs - start).square().sum()
         misfit = torch.nn.functional.cross_entropy(support, goals, reduction="none") @ weights

@@ -163,7 +163,7 @@ def _train(
     fused, strain = prepared()
 
     def objective() -> Tensor:
-        rows, goals, weights = lesson.take(next(stream))
+        rows, goals, weights = lesson.take(next(stream)).own_part()
         shares = fused(rows, strain * weights)
         beliefs = (
             loss.shared_out(Belief(shares[:-1].T, shares[-1])).T if incomplete else shares[:-1]

@@ -127,7 +127,7 @@ def _train_copies(
         return loss(beliefs.permute(1, 2, 0), batch.goals, batch.weights)
 
     def objective() -> Tensor:
-        total = misfit(lesson.take(next(stream)))
+        total = misfit(lesson.take(next(stream)).own_part())
         for part in learn:
             moves = (values[part] - starts[part]).where(free[part], 0).square().flatten(1).sum(1)
             total = total.addcmul(moves, strengths, value=PARTS[part][3])

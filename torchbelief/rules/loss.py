@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchbelief import ranks
 from torchbelief.evidence.belief import Belief
 from torchbelief.rules.training import Examples, draw_rows
 
@@ -36,6 +37,14 @@ class Lesson(NamedTuple):
             for field in self
         )
         return Lesson(rows, goals, weights / weights.sum())
+
+    def own_part(self) -> "Lesson":
+        """This process's rows of a batch, weighted so that the mean over processes is the whole."""
+        rank, n_ranks = ranks.place()
+        if not 1 < n_ranks <= len(self.rows):
+            return self
+        rows, goals, weights = (field.tensor_split(n_ranks)[rank] for field in self)
+        return Lesson(rows, goals, weights * n_ranks)
 
     def sample(self, size: int, generator: torch.Generator) -> "Lesson":
         drawn = self.take(draw_rows(self.weights, size, generator))
@@ -73,7 +82,7 @@ class Loss:
         """
         if self.utilities is not None:
             errors = (self.utilities @ beliefs - goals).square().log1p()
-            return (errors @ weights + _RESOLUTION**2).log() / 2
+            return (ranks.mean_value(errors @ weights) + _RESOLUTION**2).log() / 2
         if goals.ndim == 2:
             return ((beliefs + _LEAST_BELIEF).log() * goals.T).sum(-2) @ -weights
         own = beliefs.gather(-2, goals.expand(*beliefs.shape[:-2], 1, -1)).squeeze(-2)

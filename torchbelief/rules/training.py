@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,11 @@ from torch import Tensor
 from torch.optim.adam import adam
 from tqdm.auto import tqdm
 
+from torchbelief import ranks
+
 _WARM_UP = 0.03
 _FEW_ROWS = 20
+_curves: ContextVar[list[list[float]] | None] = ContextVar("curves", default=None)
 
 
 class Examples(NamedTuple):
@@ -87,6 +92,17 @@ def batches(
             yield from order[: n_rows - n_rows % size].split(size)
 
 
+@contextmanager
+def recorded() -> Iterator[list[list[float]]]:
+    """The losses of each `descend` inside this block, for its best restart."""
+    curves: list[list[float]] = []
+    token = _curves.set(curves)
+    try:
+        yield curves
+    finally:
+        _curves.reset(token)
+
+
 def descend(
     loss: Callable[[], Tensor],
     rates: Mapping[Tensor, float],
@@ -112,12 +128,15 @@ def descend(
         ([torch.zeros_like(p)], [torch.zeros_like(p)], [p.new_zeros((), dtype=torch.float32)])
         for p in parameters
     ]
+    losses = []
     for step in tqdm(range(n_steps), desc="learning", unit="step", disable=not verbose, delay=1):
         with torch.enable_grad():
             value = loss()
-            gradients = torch.autograd.grad(
+            found = torch.autograd.grad(
                 value, parameters, torch.ones_like(value), materialize_grads=True
             )
+        value, *gradients = ranks.means([value, *found])
+        losses.append(value.detach())
         pace = min(
             1, (step + 1) / (_WARM_UP * n_steps), 0.5 + math.cos(math.pi * step / n_steps) / 2
         )
@@ -134,3 +153,5 @@ def descend(
                 )  # fmt: skip
             if after_step:
                 after_step((step + 1) / n_steps)
+    if losses and (curves := _curves.get()) is not None:
+        curves.append(torch.stack(losses).view(n_steps, -1).amin(1).tolist())

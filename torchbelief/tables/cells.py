@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # Among numbers these are gaps too, in any letter case.
-_MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none", "null")
+MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none", "null")
 _SPACES = " '\u00a0\u202f\u2019"
 # In codes this short, such as the genotypes AA, Aa and aa, letter case carries meaning.
 _LONGEST_CASED_CODE = 2
@@ -37,17 +37,26 @@ def _without(cells: pa.ChunkedArray, gaps: pa.ChunkedArray) -> pa.ChunkedArray:
 class TextColumn:
     """The trimmed cells of one column."""
 
-    def __init__(self, name: str, cells: pa.ChunkedArray) -> None:
-        self.name, self.cells = name, cells
+    def __init__(
+        self, name: str, cells: pa.ChunkedArray, missing: Collection[str] | None, first_row: int
+    ) -> None:
+        self.name, self.cells, self._first_row = name, cells, first_row
+        self._missing = MISSING if missing is None else ("", *missing)
 
     def as_text(self, categories: Collection[str] = ()) -> pa.ChunkedArray:
         """A spelling of a gap that is among `categories` is kept."""
-        gaps = pa.array([text for text in MISSING if text not in categories], pa.string())
+        gaps = pa.array([text for text in self._missing if text not in categories], pa.string())
         return _without(self.cells, pc.is_in(self.cells, gaps))
+
+    def _holds_codes(self) -> bool:
+        """Beside EU and AS, NA is a code too."""
+        others = self.as_text().unique().drop_null()
+        is_code = pc.match_substring_regex(others, "^[A-Z]{2}$")
+        return self._missing is MISSING and len(others) > 1 and pc.all(is_code).as_py()
 
     def as_categories(self, known: Collection[str] | None) -> pa.ChunkedArray:
         """Unless the categories are `known`, a word takes its commonest letter case throughout."""
-        cells = self.as_text(known or ())
+        cells = self.as_text(known or ["NA"] * self._holds_codes())
         if known is not None:
             return cells
         spellings, frequency = pc.value_counts(cells).flatten()
@@ -64,8 +73,16 @@ class TextColumn:
             is_padded = pc.any(pc.match_substring_regex(self._values, r"^0\d+$")).as_py()
             return not (is_padded and pc.all(pc.utf8_is_decimal(self._values)).as_py())
         numbers = self._values.filter(pc.or_(*self._fits.values()))
-        share = len(numbers) / pc.count(self._values).as_py()
-        return share == 1 or (share >= 0.8 and pc.count_distinct(numbers).as_py() >= 8)
+        n_words, n_distinct = (
+            pc.count(self._values).as_py() - len(numbers),
+            pc.count_distinct(numbers).as_py(),
+        )
+        share, n_spellings = (
+            len(numbers) / (len(numbers) + n_words),
+            pc.count_distinct(self._values).as_py() - n_distinct,
+        )
+        measured = n_distinct >= 8 and share >= (0.5 if n_spellings <= 3 else 0.8)
+        return share >= 0.9 or measured or (n_words == 1 and len(numbers) >= 3)
 
     @cached_property
     def marks(self) -> set[str]:
@@ -85,7 +102,9 @@ class TextColumn:
         if not self.marks:
             stray = pc.invert(pc.or_(*self._fits.values()))
             if pc.any(stray).as_py():
-                raise self._error(stray, "is not a number; mend the cell, or leave it empty")
+                raise self._error(
+                    stray, "is not a number; mend the cell, or set --missing or --categorical"
+                )
             raise self._error(pc.invert(self._fits[mark or "."]), "has another decimal mark")
         if self._plain is not None and pa.types.is_integer(self._plain.type):
             return self._plain
@@ -99,7 +118,7 @@ class TextColumn:
     @cached_property
     def _values(self) -> pa.ChunkedArray:
         cells = self.as_text()
-        cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_NUMBER)))
+        cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
         return pc.utf8_rtrim(cells, "% ") if pc.all(pc.ends_with(cells, "%")).as_py() else cells
 
     @cached_property
@@ -123,7 +142,7 @@ class TextColumn:
         row = pc.index(among, True).as_py()
         return ValueError(
             f"{self.cells[row].as_py()!r} in column {self.name!r}, "
-            f"row {row} (counted from 0) {problem}"
+            f"row {self._first_row + row} (counted from 0) {problem}"
         )
 
 

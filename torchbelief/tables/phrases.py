@@ -6,6 +6,10 @@ Functions raise a `ValueError` without a place, which their caller adds.
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from torchbelief.tables.columns import Lookup, listing
 
@@ -98,3 +102,11 @@ class Terms:
         if self.names:
             return write_name(self.names[index])
         return write_number((self.values or [])[index])
+
+
+def show(value: Any, gap: str = "missing") -> str:
+    if pd.isna(value) is True:
+        return gap
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}" if abs(float(value)) < 1e6 else f"{value:.15g}"
+    return str(value)

@@ -1,201 +1,236 @@
-"""Reading a table from a CSV or Parquet file."""
+"""Reading a table from a file, whole or in batches."""
 
 import io
-import math
 import os
 import re
-from collections.abc import Callable, Collection
-from functools import reduce
-from itertools import islice
+import shutil
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
+from torchbelief.tables import formats
 from torchbelief.tables.cells import TextColumn
-from torchbelief.tables.columns import Columns, Lookup, refuse_repeats
-from torchbelief.tables.layout import Layout, find_layout
+from torchbelief.tables.columns import Lookup, listing
+from torchbelief.tables.delimited import Delimited
+from torchbelief.tables.options import Reading
+from torchbelief.tables.text import check_exists, open_text
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_LINES_TO_JUDGE = 2000
-_CHARACTERS_TO_JUDGE = 2**24
+_HEAD_CHARACTERS = 2**18
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    like: Columns | None = None,
-    as_text: Collection[str] = (),
-    worded: Collection[str] = (),
-    decimal: str | None = None,
-) -> pd.DataFrame:
-    """Read a Parquet file, or delimited text with a header line.
+def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+    """Read delimited text, a spreadsheet, or a Parquet, ARFF or KEEL file.
 
-    The separator, the decimal mark and the encoding are found from the file. Titles above the
-    header and empty rows are passed over; ``attrs["empty_rows"]`` counts those that had only
-    separators. What is ambiguous raises a `ValueError` that says where.
+    The separator, the decimal mark, the encoding and the header are found from the file.
+    ``attrs["notes"]`` lists what was passed over or made up. What is ambiguous raises a
+    `ValueError` that says where.
 
     Parameters
     ----------
+    separator, decimal, encoding : str, optional
+        The separator " " stands for any run of spaces and tabs.
+    header : bool, optional
+        Whether there is one. Without it, the columns are column1, column2 and so on.
+    names : list of str, optional
+        Names for the columns, in place of any header.
+    skip_lines : int
+        Above the table.
+    missing : list of str, optional
+        The spellings of a gap, beside an empty cell, in place of ?, NA and their like.
+    sheet : str, optional
+        By default the largest.
+    as_text, as_numbers : list of str
+        Columns to read so, whatever they hold.
     like : Columns, optional
         A fitted model's `columns_`. They are read as the kinds that it was fitted on, and any
         other columns as text.
-    as_text : collection of str
-        Columns to leave as text, whatever they hold.
-    worded : collection of str
+    worded : list of str
         Columns of numbers that are left as text if they hold any word.
-    decimal : {".", ","}, optional
     """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"the decimal mark must be '.' or ','; found {decimal!r}")
+    notes: list[str] = []
+    (table,) = read_batches(Path(path), Reading(**options), notes, whole=True)
+    if notes:
+        table.attrs["notes"] = notes
+    return table
 
-    def convert(columns: list[TextColumn], separator: str) -> pd.DataFrame:
-        kinds = _known_kinds(columns, like, as_text)
-        places = map(Lookup([column.name for column in columns]).find, worded)
-        kinds |= {index: () for index in places if index is not None and not columns[index].marks}
-        return _convert(columns, kinds, decimal, separator)
 
-    return _read(Path(path), convert)
+def read_batches(
+    path: Path, reading: Reading, notes: list[str], whole: bool = False
+) -> Iterator[pd.DataFrame]:
+    """At least one. Spreadsheets and ARFF files are held whole. `notes` fills on the way."""
+    with _opened(path, reading, notes) as (source, reading):
+        if isinstance(source, Delimited):
+            blocks = source.blocks()
+            converter = _Converter(source, reading, notes)
+            yield from converter.frames(iter([_joined(blocks)]) if whole else blocks)
+            return
+        if whole:
+            parts = list(source)
+            source = [pd.concat(parts, ignore_index=isinstance(parts[0].index, pd.RangeIndex))]
+        yield from (retyped(table, reading) for table in source)
+
+
+def column_names(path: Path, reading: Reading) -> list[str]:
+    with _opened(path, reading, []) as (source, _):
+        if not isinstance(source, Delimited):
+            return [*map(str, retyped(next(iter(source)), reading).columns)]
+        return [column.name for column in _columns(source, next(source.blocks()), None, 0)]
 
 
 def read_texts(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """`read_table`, with the cells of delimited text left as they were typed."""
-    return _read(
-        Path(path), lambda columns, _: pa.table({c.name: c.cells for c in columns}).to_pandas()
-    )
+    """A table with a header, and the cells of delimited text left as they were typed."""
+    with _opened(Path(path), Reading(header=True), []) as (source, _):
+        if not isinstance(source, Delimited):
+            return pd.concat(source)
+        columns = _columns(source, _joined(source.blocks()), None, 0)
+        return pa.table({column.name: column.cells for column in columns}).to_pandas()
 
 
-def _read(path: Path, convert: Callable[[list[TextColumn], str], pd.DataFrame]) -> pd.DataFrame:
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file {path}")
+@contextmanager
+def _opened(path: Path, reading: Reading, notes: list[str]) -> Iterator[tuple[Any, Reading]]:
+    """`Delimited` text, or typed tables."""
+    check_exists(path)
     try:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            return pd.read_parquet(path)
-        columns, separator, n_empty = _read_cells(path.read_bytes())
-        table = convert(columns, separator)
-        if n_empty:
-            table.attrs["empty_rows"] = n_empty
-        return table
-    except (ValueError, pa.ArrowException) as error:
+        with ExitStack() as stack:
+            if formats.is_parquet(path):
+                parts = formats.parquet_parts(path)
+                yield (own for part in parts for own in formats.parquet_batches(part)), reading
+                return
+            if path.suffix.lower() in formats.SPREADSHEET_SUFFIXES:
+                text, choice = formats.sheet_as_text(path, reading.sheet)
+                notes += choice
+                file: Any = io.StringIO(text, newline="")
+                reading = replace(reading, separator="\t", decimal=reading.decimal or ".")
+            else:
+                file = stack.enter_context(open_text(rereadable(path, stack), reading.encoding))
+                if reading.encoding is None and not file.encoding.startswith("utf"):
+                    notes.append(f"took the encoding to be {file.encoding}; --encoding overrides")
+            is_arff = formats.is_arff(file.read(_HEAD_CHARACTERS))
+            file.seek(0)
+            yield [formats.read_arff(file.read())] if is_arff else Delimited(file, reading), reading
+    except UnicodeError as error:
+        raise ValueError(f"cannot read {path}: {error}; set --encoding") from None
+    except (ValueError, EOFError, zlib.error, pa.ArrowException) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def read_text(path: Path) -> str:
-    """A text file in any usual encoding."""
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file {path}")
-    if "\0" in (text := _decode(path.read_bytes())):
-        raise ValueError(f"cannot read {path}: it is not text")
-    return text
+def rereadable(path: Path, stack: ExitStack) -> Path:
+    """A pipe can be read only once, so it is copied."""
+    if path.is_file() or path.is_dir() or not path.exists():
+        return path
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "table")
+    with path.open("rb") as pipe, copy.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return copy
 
 
-def _decode(content: bytes) -> str:
-    # On a short table with a few symbols, the library ranks other code pages above valid UTF-8.
-    readings = charset_normalizer.from_bytes(content, threshold=math.inf)
-    return str(min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default="\0"))
+def retyped(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """The options that also apply to a file that declares its own types."""
+    if reading.names is not None:
+        table = table.set_axis(list(reading.names), axis=1)
+    find = Lookup([*map(str, table.columns)]).find
+    for gap in reading.missing or ():
+        table = table.mask(table.isin([gap, pd.to_numeric(gap, "coerce")]))
+    for index in {*map(find, reading.as_text)} - {None}:
+        if table.dtypes.iloc[index].kind in "iuf":
+            texts = pa.array(table.iloc[:, index]).cast(pa.string())
+            table.isetitem(index, texts.to_pandas().array)
+    for index in {*map(find, reading.as_numbers)} - {None}:
+        table.isetitem(index, pd.to_numeric(table.iloc[:, index]))
+    return table
 
 
-def _read_cells(content: bytes) -> tuple[list[TextColumn], str, int]:
-    if "\0" in (text := _decode(content)):
-        raise ValueError("it is not text; tables are read from CSV and .parquet files")
-    lines = list(islice(io.StringIO(text[:_CHARACTERS_TO_JUDGE], newline=""), _LINES_TO_JUDGE))
-    layout = find_layout(lines)
-    names = [name for name in layout.names if name]
-    refuse_repeats(names, set(names))
-
-    body = text[sum(map(len, lines[: layout.first_line])) :]
-    cells = [_trim(column) for column in _split(body, layout).columns]
-    filled = [pc.not_equal(column, "") for column in cells]
-    rows = reduce(pc.or_, filled)
-    n_empty = 0 if len(cells) == 1 else len(rows) - pc.sum(rows, min_count=0).as_py()
-    if n_empty:
-        cells = [column.filter(rows) for column in cells]
-    columns = [
-        TextColumn(name or f"Unnamed: {index}", column)
-        for index, (name, column, used) in enumerate(zip(layout.names, cells, filled, strict=True))
-        if name or pc.any(used).as_py()
+def _joined(blocks: Iterator[list[pa.ChunkedArray]]) -> list[pa.ChunkedArray]:
+    return [
+        pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.string())
+        for parts in zip(*blocks, strict=True)
     ]
-    return columns, layout.separator, n_empty
 
 
-def _split(body: str, layout: Layout) -> pa.Table:
-    positions = [str(index) for index in range(len(layout.names))]
-    # An open quote would silently swallow the rows after it, and this last one with them.
-    last_row = layout.separator.join(positions)
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(f"{body}\n{last_row}\n".encode()),
-        pyarrow.csv.ReadOptions(column_names=positions, block_size=_CHARACTERS_TO_JUDGE),
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.separator,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: (
-                "error" if row.text.strip(f" \t{layout.separator}") else "skip"
-            ),
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-    )
-    if table.slice(len(table) - 1).to_pylist() != [dict(zip(positions, positions, strict=True))]:
-        raise ValueError(f"a quote opens in row {len(table) - 1} (counted from 0) and never closes")
-    return table.slice(0, len(table) - 1)
-
-
-def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pc.any(pc.starts_with(cells, " ")).as_py():  # the parser keeps quotes that follow a space
-        cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
-    return pc.utf8_trim_whitespace(cells)
-
-
-def _known_kinds(
-    columns: list[TextColumn], like: Columns | None, as_text: Collection[str]
-) -> dict[int, Collection[str] | None]:
-    """By position: None for numbers, or the known categories. The rest are left to be guessed."""
-    lookup = Lookup([column.name for column in columns])
-    kinds: dict[int | None, Collection[str] | None] = dict.fromkeys(map(lookup.find, as_text), ())
-    if like is not None and like.named:
-        kinds = dict.fromkeys(range(len(columns)), ())
-        kinds.update(zip(map(lookup.find, like.names), like.categories, strict=True))
-    elif like is not None and len(like.names) == len(columns):
-        kinds.update(enumerate(like.categories))
-    return {index: kind for index, kind in kinds.items() if index is not None}
-
-
-def _convert(
-    columns: list[TextColumn],
-    kinds: dict[int, Collection[str] | None],
-    decimal: str | None,
-    separator: str,
-) -> pd.DataFrame:
-    numeric = [
-        column
-        for index, column in enumerate(columns)
-        if (kinds[index] is None if index in kinds else column.holds_numbers())
+def _columns(
+    source: Delimited, block: list[pa.ChunkedArray], missing: Any, first_row: int
+) -> list[TextColumn]:
+    """Without those that have neither a name nor a cell."""
+    return [
+        TextColumn(name or f"Unnamed: {index}", cells, missing, first_row)
+        for index, (name, cells) in enumerate(zip(source.layout.names, block, strict=True))
+        if name or pc.any(pc.not_equal(cells, "")).as_py()
     ]
-    shown = {mark for column in numeric if len(column.marks) == 1 for mark in column.marks}
-    if decimal is None and len(shown) == 1:
-        (decimal,) = shown
-    elif decimal is None and not shown and separator == ",":
-        decimal = "."
-    converted = {
-        column.name: column.as_numbers(decimal)
-        if column in numeric
-        else column.as_categories(kinds.get(index))
-        for index, column in enumerate(columns)
-    }
-    table = pa.table(converted).to_pandas()
-    return (
-        table[:-1]
-        if _ends_in_totals(table, [column.name for column in numeric], columns)
-        else table
-    )
 
 
-def _ends_in_totals(table: pd.DataFrame, numeric: list[str], columns: list[TextColumn]) -> bool:
-    """Whether the last row says "total", and holds the sum of a column above it."""
-    if len(table) < 3 or not any(_TOTAL.fullmatch(c.cells[-1].as_py()) for c in columns):
-        return False
-    return bool(np.isclose(table[numeric][:-1].sum(), table[numeric].iloc[-1], rtol=1e-4).any())
+class _Converter:
+    """Cells to numbers and categories. What one block shows of the file holds for the next."""
+
+    def __init__(self, source: Delimited, reading: Reading, notes: list[str]) -> None:
+        self._source, self._reading, self._notes = source, reading, notes
+        self._decimal, self._n_rows, self._sums = reading.decimal, 0, 0.0
+        notes += source.layout.notes
+
+    def frames(self, blocks: Iterator[list[pa.ChunkedArray]]) -> Iterator[pd.DataFrame]:
+        block: Any = next(blocks)
+        while block is not None:
+            columns = _columns(self._source, block, self._reading.missing, self._n_rows)
+            table, block = self._convert(columns), next(blocks, None)
+            numbers = table.select_dtypes("number")
+            self._n_rows += len(table)
+            self._sums = numbers.sum().add(self._sums, fill_value=0)
+            if block is None and self._ends_in_totals(numbers, columns):
+                self._notes.append("passed over the last row, which holds totals")
+                table = table[:-1]
+            yield table
+        if n_empty := self._source.n_empty:
+            self._notes.append(f"passed over {n_empty} rows with no cell filled")
+
+    def _kinds(self, columns: list[TextColumn]) -> dict[int | None, Collection[str] | None]:
+        """By position: None for numbers, or the known categories. The rest are left to a guess."""
+        reading, names = self._reading, [column.name for column in columns]
+        find, like = Lookup(names).find, reading.like
+        kinds: dict[int | None, Collection[str] | None] = {}
+        if like is not None and like.named:
+            kinds = dict.fromkeys(range(len(columns)), ())
+            kinds.update(zip(map(find, like.names), like.categories, strict=True))
+        elif like is not None and len(like.names) == len(columns):
+            kinds.update(enumerate(like.categories))
+        for name in (*reading.as_text, *reading.as_numbers):
+            if (index := find(name)) is None:
+                raise ValueError(f"{name!r} is not a column; it has {listing(names)}")
+            kinds[index] = () if name in reading.as_text else None
+        places = map(find, reading.worded)
+        return kinds | {own: () for own in places if own is not None and not columns[own].marks}
+
+    def _convert(self, columns: list[TextColumn]) -> pd.DataFrame:
+        kinds = self._kinds(columns)
+        numeric = [
+            column
+            for index, column in enumerate(columns)
+            if (kinds[index] is None if index in kinds else column.holds_numbers())
+        ]
+        shown = {mark for column in numeric if len(column.marks) == 1 for mark in column.marks}
+        if self._decimal is None and len(shown) == 1:
+            (self._decimal,) = shown
+        plain = not shown and self._source.layout.separator == ","
+        converted = {
+            column.name: column.as_numbers(self._decimal or ("." if plain else None))
+            if column in numeric
+            else column.as_categories(kinds.get(index))
+            for index, column in enumerate(columns)
+        }
+        return pa.table(converted).to_pandas()
+
+    def _ends_in_totals(self, numbers: pd.DataFrame, columns: list[TextColumn]) -> bool:
+        """Whether the last row says "total", and holds the sum of a column above it."""
+        last = (cell for column in columns for cell in column.cells[-1:].to_pylist())
+        if self._n_rows < 3 or not any(map(_TOTAL.fullmatch, last)):
+            return False
+        totals = numbers.iloc[-1]
+        return bool(np.isclose((self._sums - totals)[totals.index], totals, rtol=1e-4).any())

@@ -14,7 +14,7 @@ from torchbelief.psl.java.data import TYPES, Source
 from torchbelief.psl.model import read_rules
 from torchbelief.psl.syntax import Rule
 from torchbelief.tables.columns import listing
-from torchbelief.tables.reading import read_text
+from torchbelief.tables.text import read_text
 
 ROLES = ("observations", "targets", "truth")
 PHASES = ("learn", "validation", "infer")
@@ -27,6 +27,13 @@ _LENIENT = re.compile(
     rf"|,(?=(?:\s|(?>{_COMMENT}))*+[\]}}])|(?P<number>[-+]?\d[\w.+-]*)",
     re.DOTALL,
 )
+
+
+class _Loader(yaml.BaseLoader):
+    """Every scalar but null stays text, such as 007 and NO."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.value in ("null", "~", "") and not node.style else node.value
 
 
 @dataclass
@@ -68,7 +75,7 @@ def read_config(path: Path, rules: Path | None = None) -> Config:
         if suffix == ".json":
             tree = json.loads(_LENIENT.sub(_as_json, text), strict=False)
         else:
-            tree = yaml.load(text, yaml.BaseLoader)  # every scalar stays text, such as 007 and NO
+            tree = yaml.load(text, _Loader)
         if suffix == ".data":
             config = _from_data_file(tree, path.parent)
         else:
@@ -118,9 +125,9 @@ def _options(value: Any, what: str) -> dict[str, str]:
 
 
 def flag(text: Any, what: str) -> bool:
-    if (word := _text(text, what).lower()) not in ("true", "false"):
+    if (word := _text(text, what).lower()) not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"{what} should be true or false; found {text!r}")
-    return word == "true"
+    return word in ("true", "yes", "on")
 
 
 def _from_runtime_file(tree: Any, folder: Path) -> Config:

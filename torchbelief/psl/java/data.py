@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbelief.tables.reading import read_text
+from torchbelief.tables.text import read_text
 
 TYPES = {
     "UniqueStringID": pa.large_string(),

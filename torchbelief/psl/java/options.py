@@ -23,6 +23,7 @@ DEFAULTS = {
     "runtime.inference.output.groundrules": "false",
     "runtime.inference.output.groundrules.path": "",
     "pam.throw": "true",
+    "inference.normalize": "true",
     "inference.relax": "false",
     "inference.relax.multiplier": "100",
     "inference.relax.squared": "true",
@@ -76,7 +77,7 @@ _HARMLESS = (
     ),
     *("postgres.", "rdbmsdatabase.", "atomstore.", "memory", "streamingtermstore.", "parallel."),
     *("grounding.", "runtimestats.", "admmreasoner.", "duallcqp.", "sgd.", "reasoner."),
-    *("inference.initialvalue", "inference.normalize", "weightlearning.inference", "minimizer."),
+    *("inference.initialvalue", "weightlearning.inference", "minimizer."),
     *("gpp", "hyperband.", "guidedrandomgridsearch.", "categoricalevaluator.defaultpredicate"),
     *(f"gradientdescent.{name}" for name in ("normtol", "objectivetol", "stoppinggradientnorm")),
 )

@@ -1,6 +1,7 @@
 """Running a configuration: learning, then inference, then evaluation."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -124,11 +125,11 @@ class Runtime:
                 result = grounded.solve(tolerance=self.tolerance)
             run.result = result if phase == "infer" else None
             truth = grounded.truth(self.frames("truth", phase) if evaluators else {})
-            run.evaluations += [
-                (phase, evaluator, result.evaluate(truth, evaluator))
-                for evaluator in evaluators
-                if str(evaluator.predicate).upper() in truth.n_unlisted
-            ]
+            for evaluator in evaluators:
+                try:
+                    run.evaluations.append((phase, evaluator, result.evaluate(truth, evaluator)))
+                except ValueError as error:  # the inferred values are still worth having
+                    warnings.warn(f"{evaluator.predicate} is not evaluated: {error}", stacklevel=1)
         return run
 
 
@@ -136,7 +137,9 @@ def _relaxed(rules: Sequence[Rule], given: options.Given) -> Sequence[Rule]:
     if not options.is_on(given, "inference.relax"):
         return rules
     largest = max((rule.weight or 0.0 for rule in rules), default=0.0)
-    weight = max(1.0, largest * options.get(given, "inference.relax.multiplier", float))
+    factor = options.get(given, "inference.relax.multiplier", float)
+    unit = largest if largest and options.is_on(given, "inference.normalize") else 1.0
+    weight = max(1.0, largest * factor / unit) * unit
     squared = options.is_on(given, "inference.relax.squared")
     return [
         replace(rule, weight=weight, squared=squared) if rule.weight is None else rule

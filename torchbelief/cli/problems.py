@@ -1,0 +1,142 @@
+"""From a file and options to a table to learn from, and its target."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from sklearn.base import is_regressor
+
+from torchbelief.cli.messages import note, plain
+from torchbelief.estimators.grid import GridEstimator
+from torchbelief.tables.columns import Columns, Lookup, listing
+from torchbelief.tables.options import Reading
+from torchbelief.tables.reading import column_names, read_batches
+from torchbelief.tables.unlearnable import is_identifier, why_unlearnable
+
+# Whole numbers with at most this many values are taken for classes.
+_MOST_NUMBERED_CLASSES = 10
+
+
+class Problem(NamedTuple):
+    X: pd.DataFrame
+    y: pd.Series
+    task: str
+    split_by: pd.Series | None
+
+
+def read_whole(path: Path, reading: Reading, quiet: bool = False) -> pd.DataFrame:
+    notes: list[str] = []
+    try:
+        (table,) = read_batches(path, reading, notes, whole=True)
+    finally:
+        for text in [] if quiet else notes:
+            note(plain(f"{path}: {text}"))
+    return table
+
+
+def find_column(names: list[str], name: str, option: str, path: Path) -> str:
+    """By its name; or else as "first", "last" or its number from 1."""
+    places = {"first": 0, "last": -1, **{str(n + 1): n for n in range(len(names))}}
+    index = Lookup(names).find(name)
+    if index is None and (index := places.get(name.lower())) is None:
+        raise ValueError(f"{option} {name!r} is not a column of {path}; it has {listing(names)}")
+    return names[index]
+
+
+def read_problem(
+    path: Path,
+    target: str,
+    task: str | None,
+    choices: dict[str, Any],
+    options: dict[str, Any],
+    expert: Any = None,
+    split_by: str | None = None,
+) -> Problem:
+    """`choices` lists the columns to `drop` and `keep`, and `categorical` and `numeric` ones."""
+    if expert is not None:
+        task = "regression" if is_regressor(expert) else "classification"
+    reading = Reading(**options, worded=worded_columns(expert))
+    names = column_names(path, reading)
+    target = find_column(names, target, "--target", path)
+    split_by = split_by and find_column(names, split_by, "the splitting column", path)
+    drop, keep, categorical, numeric = (
+        [find_column(names, name, f"--{option}", path) for name in choices.get(option, [])]
+        for option in ("drop", "keep", "categorical", "numeric")
+    )
+    # An identifier may mix numbers and words, and 1.1 and 1.10 are two classes.
+    texts = [
+        name
+        for name in names
+        if is_identifier(name)
+        and expert is None
+        and name not in (*keep, *numeric, target, split_by)
+    ]
+    texts += [*drop, *categorical, *[target] * (task == "classification")]
+    texts += (
+        []
+        if expert is None
+        else [own for own in _categorical(expert.columns_) if Lookup(names).find(own) is not None]
+    )
+    table = read_whole(path, replace(reading, as_text=texts, as_numbers=numeric)).rename(
+        columns=str
+    )
+    if table.empty:
+        raise ValueError(f"{path} has no rows")
+
+    y, split = table[target], None if split_by is None else table[split_by]
+    X = table.drop(columns=[target, *drop, *filter(None, [split_by])])
+    if expert is not None:
+        X = expert.columns_.select(X)
+    else:
+        reasons = {
+            name: why_unlearnable(name, X[name])
+            for name in X
+            if name not in (*keep, *categorical, *numeric)
+        }
+        for reason in dict.fromkeys(filter(None, reasons.values())):
+            left_out = [name for name, own in reasons.items() if own == reason]
+            note(f"not learning from {listing(left_out)}: {reason}; --keep overrides")
+            X = X.drop(columns=left_out)
+    if X.shape[1] == 0:
+        raise ValueError(f"{path} has no column to learn from, besides {y.name!r}")
+    if y.isna().any():
+        raise ValueError(
+            f"the target {y.name!r} is missing in row {y.isna().argmax()} (counted from 0), "
+            f"and in {y.isna().sum()} in all; an empty cell, ? and NA all mean missing, "
+            "unless --missing says otherwise"
+        )
+
+    if task is None:
+        task = _guess_task(y)
+        note(f"task: {task}, guessed from the {y.nunique()} values of {y.name!r}; --task overrides")
+    else:
+        note(f"task: {task}")
+    if task == "classification":
+        y = _as_labels(y)
+    return Problem(X, y, str(task), split)
+
+
+def worded_columns(model: Any) -> list[str]:
+    """The numeric columns in which a model also takes terms and uncertain values."""
+    return list(model.references_) if isinstance(model, GridEstimator) else []
+
+
+def _categorical(columns: Columns) -> list[str]:
+    return [n for n, own in zip(columns.names, columns.categories, strict=True) if own is not None]
+
+
+def _as_labels(y: pd.Series) -> pd.Series:
+    """Whole numbers where that loses nothing; other numbers as text."""
+    if y.dtype.kind == "f":
+        y = y.astype(str).str.removesuffix(".0")
+    if pd.api.types.is_string_dtype(y) and y.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+        return y.astype("int64")
+    return y
+
+
+def _guess_task(y: pd.Series) -> str:
+    if pd.api.types.infer_dtype(y) not in ("integer", "floating", "decimal"):
+        return "classification"
+    few = y.nunique() <= min(_MOST_NUMBERED_CLASSES, max(2, len(y) / 2))
+    return "classification" if few and (y % 1 == 0).all() else "regression"

@@ -1,0 +1,1 @@
+"""Scores, and a model's report as one HTML page."""

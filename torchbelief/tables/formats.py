@@ -1,0 +1,100 @@
+"""Spreadsheets, ARFF, KEEL and Parquet files."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from torchbelief.tables.columns import Lookup, as_text, listing
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+SPREADSHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_CELLS_PER_BATCH = 2**20
+_RELATION = re.compile(r"(?:\s|%[^\n]*+)*+@relation\b", re.IGNORECASE)
+_ATTRIBUTE = re.compile(
+    r"""^[ \t]*@attribute[ \t]+('[^'\n]*'|"[^"\n]*"|[^\s{]+)[ \t]*(.*)""",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES or path.is_dir()
+
+
+def parquet_parts(path: Path) -> list:
+    """The row groups of a file, or of a folder's files with part.2 before part.10."""
+    import pyarrow.dataset
+
+    dataset = pyarrow.dataset.dataset(path.resolve(), format="parquet", partitioning="hive")
+    if not dataset.files:
+        raise ValueError("it is a folder without Parquet files")
+    files = sorted(
+        dataset.get_fragments(), key=lambda own: re.sub(r"\d+", lambda n: n[0].zfill(20), own.path)
+    )
+    parts = [part for file in files for part in file.split_by_row_group()] or files[:1]
+    return [(part, dataset.schema) for part in parts]
+
+
+def parquet_batches(part: tuple) -> Iterator[pd.DataFrame]:
+    """At least one."""
+    fragment, schema = part
+    batches = fragment.to_batches(
+        schema, batch_size=_CELLS_PER_BATCH // len(schema) + 1, batch_readahead=0, use_threads=False
+    )
+    empty = True
+    for batch in batches:
+        empty = False
+        yield batch.to_pandas()
+    if empty:
+        yield schema.empty_table().to_pandas()
+
+
+def sheet_as_text(path: Path, name: str | None) -> tuple[str, list[str]]:
+    """Tab-separated, and a note if the sheet was a choice. The largest is the table."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_path(str(path))
+        names = book.sheet_names
+        if name is not None:
+            if (index := Lookup(names).find(name)) is None:
+                raise ValueError(f"it has no sheet {name!r}; it has {listing(names)}")
+            names = [names[index]]
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.width]
+    except CalamineError as error:
+        raise ValueError(f"it is not a spreadsheet that can be opened ({error})") from None
+    if not sheets:
+        return "", []
+    chosen, text = max(sheets, key=lambda sheet: sheet.height * sheet.width), io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(map(as_text, row) for row in chosen.to_python())
+    others = listing([sheet.name for sheet in sheets if sheet is not chosen])
+    note = f"read the largest sheet, {chosen.name!r}, and not {others}; --sheet overrides"
+    return text.getvalue(), [note] * bool(others)
+
+
+def is_arff(head: str) -> bool:
+    return bool(_RELATION.match(head))
+
+
+def read_arff(text: str) -> pd.DataFrame:
+    """KEEL's variant too. Columns have the kinds that the file declares."""
+    import arff
+
+    def plainly(match: re.Match[str]) -> str:
+        kind = "numeric" if re.match("(?i)real|integer|numeric", match[2]) else match[2]
+        return f"@attribute {match[1]} {'string' if kind.lower().startswith('date') else kind}"
+
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"(?im)^@(in|out)puts?\b.*", "", _ATTRIBUTE.sub(plainly, text))
+    try:
+        content = arff.loads(text.replace("<null>", "?"))
+    except arff.ArffException as error:
+        raise ValueError(
+            f"it is not valid ARFF ({type(error).__name__}, line {error.line})"
+        ) from None
+    kinds = {name: float if kind == "NUMERIC" else "str" for name, kind in content["attributes"]}
+    table = pd.DataFrame(content["data"], columns=list(kinds), dtype=object)
+    return table.astype(kinds).where(table.notna())

@@ -1,0 +1,67 @@
+"""Files as text, in whatever encoding they were saved."""
+
+import codecs
+import gzip
+import math
+import re
+from pathlib import Path
+from typing import Any, TextIO
+
+import charset_normalizer
+
+_SAMPLE_BYTES = 1 << 16
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WESTERN = ["utf_8", "cp1252"]
+_EASTERN = ["utf_8", "gb18030", "big5", "cp932", "cp1251"]
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z\x80-\xff])")
+
+
+def check_exists(path: Path) -> None:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+
+
+def open_text(path: Path, encoding: str | None = None) -> TextIO:
+    """Line endings are left as they are."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    if encoding is None:
+        with opener(path, "rb") as file:
+            encoding = _encoding_of(_sample(file))
+    try:
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        return opener(path, "rt", encoding="utf-8-sig" if is_utf8 else encoding, newline="")
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not an encoding") from None
+
+
+def read_text(path: Path) -> str:
+    check_exists(path)
+    try:
+        with open_text(path) as file:
+            return file.read()
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def _sample(file: Any) -> bytes:
+    """The lines that can tell encodings apart: those that are not plain ASCII."""
+    head = file.read(_SAMPLE_BYTES)
+    if b"\0" in head or not head:
+        return head
+    file.seek(0)
+    telling = bytearray()
+    while len(telling) < _SAMPLE_BYTES and (block := file.read(1 << 20) + file.readline(1 << 20)):
+        if not block.isascii():
+            lines = (line for line in block.splitlines(True) if not line.isascii())
+            telling += b"".join(lines).rstrip(b"\r\n") + b"\n"
+    return bytes(telling[: telling.find(b"\n", _SAMPLE_BYTES) + 1 or None] or head)
+
+
+def _encoding_of(sample: bytes) -> str:
+    # The library's guess among all encodings is poor on a table's few words, so it gets few.
+    likely = _WIDE if b"\0" in sample else _EASTERN if _FOREIGN_WORD.search(sample) else _WESTERN
+    readings = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=likely)
+    best = min(readings, key=lambda own: "utf_8" not in own.could_be_from_charset, default=None)
+    if best is None or "\0" in str(best):
+        raise ValueError("it is not text in a usual encoding, nor named .xlsx, .ods or .parquet")
+    return "utf-8" if "utf_8" in best.could_be_from_charset else best.encoding
