@@ -11,6 +11,7 @@ from reference import assert_close
 
 import torchbelief as tb
 from torchbelief.cli import main
+from torchbelief.tables import delimited
 
 
 @pytest.fixture
@@ -205,3 +206,58 @@ def test_cpsl_with_hand_rules(run, tmp_path):
     assert run("predict m plots.csv").startswith("prediction,value_dry,value_wet")
     assert re.search(r"values: .*rule \d+: IF", run("explain m plots.csv --row 2"), re.DOTALL)
     assert re.search(r"cpsl +0\.9", run("evaluate plots.csv --target state --model cpsl"))
+
+
+def test_a_headerless_file_with_overrides(run, plots):
+    table = plots[0].assign(state=plots[1].replace("dry", "NA"), pump_id=range(240))
+    table.to_csv("t.data", header=False, index=False, na_rep="?")
+    assert "--missing" in run("fit t.data --target 6 --output m", fails=True)
+    names = "--names a,b,c,d,e,state,pump_id --missing ?"
+    run(f"fit t.data --target state --output m {names} --categorical d --model rough")
+    assert "not learning from 'pump_id'" in run.notes
+    assert tb.load("m").columns_.categories[3] == ["1", "2", "7"]
+    assert "\nNA," in run(f"predict m t.data {names}")
+    assert "6 columns" in run(f"fit t.data --target state --output m {names} --keep pump_id")
+
+
+def test_evaluate_shows_each_class(run, plots):
+    output = run("evaluate plots.csv --target last --model rough")
+    assert re.search(rf"wet +{(plots[1] == 'wet').sum()} +[01]\.\d+", output)
+    matrix = pd.read_csv(io.StringIO(output.split("predicted across\n")[1]), sep=r"\s+")
+    assert matrix.sum(axis=1).to_dict() == plots[1].value_counts().to_dict()
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_a_late_fault_leaves_the_old_output(run, plots, tmp_path, monkeypatch, output):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 5000)
+    table = pd.concat([plots[0]] * 20, ignore_index=True)
+    table.to_csv("long.csv", index=False)
+    run(f"predict model long.csv --output {output}")
+    assert tb.read_table(output).prediction.tolist() == tb.load("model").predict(table).tolist()
+    assert "row 4700" in run("explain model long.csv --row 4700")
+    before = (tmp_path / output).read_bytes()
+    table.assign(depth=table.depth.astype(str).mask(table.index == 4700, "deep")).to_csv("long.csv")
+    assert "'depth', row 4700" in run(f"predict model long.csv --output {output}", fails=True)
+    assert (tmp_path / output).read_bytes() == before
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("options", ["--model cpsl", "--model rough", "--model ebrb --target 2"])
+def test_the_report_is_self_contained_and_keeps_text_as_text(run, plots, tmp_path, options):
+    pytest.importorskip("matplotlib")
+    name = "<script>alert(1)</script>"
+    table = plots[0].rename(columns={"soil": name}).assign(state=plots[1] + '"><img src=x>')
+    table.to_csv("t.csv", index=False)
+    run(f"fit t.csv --target state --output m {options}")
+    run("report m t.csv --output r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert not re.search(r'<script|<link|<img (?!src="data:)', page)
+    assert float(re.search(r"<b>(\S+)</b>(accuracy|R2)", page)[1]) > 0.5
+
+
+def test_a_wrong_option_is_one_line(run):
+    assert (
+        run("fit plots.csv --output m", fails=True)
+        == "error: Missing option '--target'. See --help."
+    )

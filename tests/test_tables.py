@@ -7,7 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torchbelief as tb
-from torchbelief.tables import Columns
+from torchbelief.tables import Columns, delimited
+from torchbelief.tables.options import Reading
+from torchbelief.tables.reading import read_batches
+from torchbelief.tables.times import moments
+from torchbelief.tables.unlearnable import why_unlearnable
 from torchbelief.tables.writing import write_csv
 
 CLEAN = pd.DataFrame(
@@ -113,3 +117,119 @@ def test_text_is_not_written_as_a_formula():
     output = io.StringIO()
     write_csv(pd.DataFrame({"=a": ["=1+1", "@x", "-", "-1.5", "ok"], "b": -1}), output)
     assert output.getvalue().split() == ["'=a,b", "'=1+1,-1", "'@x,-1", "-,-1", "-1.5,-1", "ok,-1"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "flow  soil   n\n 1234.5 clay  1\n  ?\tsand 2 \n-0.25  ?    3\n",
+        "flow soil n\n1234,5 clay 1\nNA sand 2\n-0,25 NA 3\n",
+        "flow\tsoil\tn\n1234.5\t\tclay\t1\n?\tsand\t\t2\n-0.25\t?\t3",
+        "flow,soil,n\nl/s,,count\n1234.5,clay,1\n,sand,2\n-0.25,,3",
+        "flow,soil,n\n1234.5,clay,1\nflow,soil,n\n,sand,2\n-0.25,,3\n# the end\n",
+        "% made up\n@RELATION r\n@attribute 'flow' real\n@attribute soil {clay, 'sand'}\n"
+        "@attribute n integer\n@data\n1234.5,clay,1\n% c\n?,'sand',2\n{0 -0.25, 1 ?, 2 3}\n",
+        "@relation r\r\n@attribute flow real[-1.0, 2e3]\r\n@attribute soil{clay,sand}\r\n"
+        "@attribute n integer [1, 3]\r\n@inputs flow, soil\r\n@outputs n\r\n@data\r\n"
+        "1234.5, clay, 1\r\n<null>, sand, 2\r\n-0.25, ?, 3\r\n",
+    ],
+)
+def test_other_layouts(read, text):
+    pd.testing.assert_frame_equal(read(text), CLEAN, check_dtype=False)
+
+
+def test_spreadsheets_parquet_and_gzip(tmp_path):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["made up"]}).to_excel(book, sheet_name="Notes", index=False)
+        pd.DataFrame(columns=["A title"]).to_excel(book, sheet_name="Data", index=False)
+        CLEAN.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+    CLEAN.to_parquet(tmp_path / "t.parquet", row_group_size=2)
+    CLEAN.to_csv(tmp_path / "t.csv.gz", index=False)
+    for name in ("t.parquet", "t.csv.gz", "t.xlsx"):
+        pd.testing.assert_frame_equal(table := tb.read_table(tmp_path / name), CLEAN)
+    assert "'Data', and not 'Notes'" in table.attrs["notes"][0]
+    assert list(tb.read_table(tmp_path / "t.xlsx", sheet="notes")) == ["About"]
+    (tmp_path / "t.xlsx").write_text("a,b")
+    with pytest.raises(ValueError, match="not a spreadsheet"):
+        tb.read_table(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "header", "word"),
+    [
+        ("cp1252", "temp °C,état", "São"),
+        ("cp1252", "Größe,Stadt", "Köln"),
+        ("gbk", "温度,故障类型", "不平衡"),
+        ("big5", "溫度,故障類型", "不對中"),
+        ("utf-16-be", "温度,state", "ok"),
+        ("cp1252", "n,place", "café"),
+    ],
+)
+def test_encodings(read, encoding, header, word):
+    table = read(f"{header}\n" + "1.5,plain\n" * 20_000 + f"2.5,{word}\n", encoding)
+    assert [*table, table.iloc[-1, 1]] == [*header.split(","), word]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["5.1,3.5,a\n4.9,3,b\n", "?,7,a\n1,2,b\n", "1,2,3\n2,1,3\n1,3,2\n", "x,y,a\nx,n,a\nz,y,b\n"],
+)
+def test_headerless_files(read, text):
+    table = read(text)
+    assert (list(table), len(table)) == (["column1", "column2", "column3"], text.count("\n"))
+    assert "no header" in table.attrs["notes"][0]
+    assert list(read(text, names=["p", "q", "r"])) == ["p", "q", "r"]
+    assert len(read(text, header=True)) == len(table) - 1
+
+
+def test_guesses_can_be_overridden(read):
+    assert read("a,b\nx,y\n", header=False).shape == (2, 2)
+    assert read("old,head\nk,n\nu,007\n", skip_lines=1, as_numbers=["n"]).n.tolist() == [7]
+    assert read("k,n\nNA,-999\nu,1\n", missing=["-999"]).fillna(0).to_numpy().tolist() == [
+        ["NA", 0],
+        ["u", 1],
+    ]
+    assert read("zone\nEU\nNA\nAS\n").zone.tolist() == ["EU", "NA", "AS"]
+    assert read("a:b\n1:2\n", separator=":").b.tolist() == [2]
+    assert read("n\n1\n2\n3\nmany\n", as_text=["n"]).n.tolist() == ["1", "2", "3", "many"]
+    with pytest.raises(ValueError, match="'many' in column 'n', row 3"):
+        read("n\n1\n2\n3\nmany\n")
+
+
+@given(st.integers(1, 200), st.integers(0, 99))
+def test_batches_join_to_the_whole(tmp_path_factory, size, seed):
+    random, path = np.random.default_rng(seed), tmp_path_factory.mktemp("batches") / "t.csv"
+    table = pd.DataFrame({"x": random.random(60), "k": random.choice(['a\r\n"b', "c;d", "e"], 60)})
+    pd.concat([table, pd.DataFrame({"x": [table.x.sum()], "k": "Total"})]).to_csv(
+        path, sep=";", decimal=",", index=False
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+        patch.setattr(delimited, "_LINES_TO_JUDGE", 20)
+        parts = list(read_batches(path, Reading(like=Columns.of(table)), []))
+    assert len(parts) > 1
+    pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), table)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "left_out"),
+    [
+        *[(name, [1, 2], True) for name in ("ID", "pump_id", "PassengerId", "Serial No.", "编号")],
+        *[(name, range(99), False) for name in ("acid", "NO", "humid", "refractive_index", "year")],
+        *[
+            ("t", [text], True)
+            for text in ("31.03.2026", "3/1/26 2:05 PM", "3 Jan 2026", "14:05:00")
+        ],
+        ("ratio", ["1:10", "1:20"], False),
+    ],
+)
+def test_columns_that_are_not_learned_from(name, cells, left_out):
+    assert bool(why_unlearnable(name, pd.Series(cells))) == left_out
+
+
+def test_the_order_of_dates():
+    assert moments(pd.Series(["13.01.2026", "02.02.2026", "01.01.2026"])).tolist() == [1, 2, 0]
+    assert moments(pd.Series(["1/13/26 1:00 PM", "1/13/26 9:00 AM"])).tolist() == [1, 0]
+    with pytest.raises(ValueError, match="day or the month first"):
+        moments(pd.Series(["01/02/2026", "02/01/2026"]))

@@ -13,7 +13,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from torchbelief.cli.messages import plain
 from torchbelief.cli.problems import Problem
@@ -67,9 +67,7 @@ def _show_classes(matrix: pd.DataFrame) -> None:
         errors = (
             matrix.set_axis(names).set_axis(names, axis=1).mask(np.eye(len(names), dtype=bool), 0)
         )
-        print(
-            f"\nmost confused: true, predicted\n{errors.stack().nlargest(20).to_string()}"
-        )
+        print(f"\nmost confused: true, predicted\n{errors.stack().nlargest(20).to_string()}")
         return
     heads = names
     if sum(map(len, names)) > _LONGEST_HEAD:

@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from torchbelief.devices import as_device
 from torchbelief.estimators.inputs import as_count, to_numpy

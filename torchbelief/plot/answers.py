@@ -39,7 +39,7 @@ def answer(model: Any, X: Any, row: int = 0, top: int = 5) -> Picture:
     heights = np.array([text.count("\n") + 2.4 for text in texts])
 
     picture = Picture(10.5, 1 + max(0.3 * len(bars), 0.165 * heights.sum(), 1))
-    picture.suptitle(f"row {row}: {label(prediction, 70)}", fontsize=11)
+    picture.suptitle(f"row {row} → {label(prediction, 70)}", fontsize=11)
     left, right = picture.subplots(1, 2, width_ratios=[1, 2.2])
     names, values = zip(*bars, strict=True)
     left.bar_label(
@@ -49,7 +49,7 @@ def answer(model: Any, X: Any, row: int = 0, top: int = 5) -> Picture:
     tidy(left).set(
         xlim=(0, 1.18),
         xticks=[0, 0.5, 1],
-        ylim=(len(bars) - 0.4, -0.6),
+        ylim=(max(len(bars), heights.sum() / 3) - 0.4, -0.6),
         xlabel="belief" if believes else "share",
     )
     places = heights.cumsum() - 0.8

@@ -27,7 +27,9 @@ def label(text: Any, width: int = 30, n_lines: int = 1) -> str:
     text = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
     if len(text) > (most := width * n_lines - 6 * (n_lines - 1)):
         text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
-    return "\n".join(textwrap.wrap(text, width)).replace("$", r"\$")
+    # Lines may break after an underscore, as they do after a hyphen.
+    lines = textwrap.wrap(text.replace("_", "_\0 "), width) if n_lines > 1 else [text]
+    return "\n".join(lines).replace("\0 ", "").replace("\0", "").replace("$", r"\$")
 
 
 def tidy(axes: Any, *hidden: str) -> Any:

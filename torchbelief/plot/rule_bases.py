@@ -9,6 +9,8 @@ from matplotlib.colors import to_rgb
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from torchbelief.estimators.grid import GridEstimator
+from torchbelief.estimators.inputs import to_numpy
 from torchbelief.plot import profiles
 from torchbelief.plot.canvas import BLUE, FAINT, GREY, PALETTE, Picture, label, tidy
 from torchbelief.tables.columns import Lookup, listing
@@ -78,11 +80,14 @@ def main_rules(model: Any, n_rules: int) -> tuple[pd.DataFrame, str]:
     check_is_fitted(model)
     numbers = np.linspace(0, model.n_rules_ - 1, min(model.n_rules_, _MOST_RULES_RANKED))
     frame = model._describe(numbers.round().astype(int)).dropna(subset="conclusion")
+    if (
+        isinstance(model, GridEstimator)
+        and (support := model.module_.arguments()["support"]).isfinite().all()
+    ):
+        frame["support"] = to_numpy(support)[frame.index]
     size = next(name for name in ("coverage", "support", "weight") if name in frame)
-    frame = frame.sort_values(size, ascending=False, kind="stable")
+    frame = frame.sample(frac=1, random_state=0).sort_values(size, ascending=False, kind="stable")
     groups = pd.factorize(frame["conclusion"])[0] * (not is_regressor(model))
-    if is_regressor(model) and frame[size].nunique() == 1:
-        frame = frame.sample(frac=1, random_state=0)
     # Each class's best rule comes first, and then the rest by size.
     frame = frame.iloc[
         np.argsort(pd.Series(groups).duplicated().to_numpy(), kind="stable")[:n_rules]

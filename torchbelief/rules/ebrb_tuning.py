@@ -6,7 +6,7 @@ from itertools import cycle, pairwise, starmap
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from torchbelief.rules.activation import cut_off, keep_strongest
 from torchbelief.rules.ebrb import EBRB

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from torchbelief.evidence.transform import distribute
 from torchbelief.rules.chunks import in_chunks

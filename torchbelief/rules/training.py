@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from torchbelief import ranks
 

@@ -1,5 +1,6 @@
 """Running a configuration: learning, then inference, then evaluation."""
 
+import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -100,7 +101,12 @@ class Runtime:
                 )
                 raise ValueError(f"the rules use {name} with {arity} arguments, but it {found}")
         data = self.frames("observations", phase), self.frames("targets", phase)
-        return model.ground(*data, skip_unlisted=not options.is_on(given, "pam.throw"), prune=True)
+        grounded = model.ground(
+            *data, skip_unlisted=not options.is_on(given, "pam.throw"), prune=True
+        )
+
+        _warn_of_counts(grounded)
+        return grounded
 
     def run(self, verbose: bool = False) -> Run:
         run, rules = Run(), self.config.rules.get("all", [])
@@ -131,6 +137,20 @@ class Runtime:
                 except ValueError as error:  # the inferred values are still worth having
                     warnings.warn(f"{evaluator.predicate} is not evaluated: {error}", stacklevel=1)
         return run
+
+
+def _warn_of_counts(grounded: Grounded) -> None:
+    for rule in grounded.model.rules:
+        steps = {*rule.constant, *(step for item in rule.items for step in item.coefficient)}
+        for atom in (item.atom for item in rule.items if steps & set(item.atom.names("summed"))):
+            relation = grounded.atoms.relations[atom.predicate]
+            n_possible = math.prod(len(pd.unique(column)) for column in relation.codes)
+            if atom.predicate not in grounded.atoms.targets and len(relation.ids) < n_possible:
+                warnings.warn(
+                    f"`{rule}` counts the listed atoms of {relation.name}; Java PSL also counts "
+                    "the unlisted ones, so its answer may differ",
+                    stacklevel=1,
+                )
 
 
 def _relaxed(rules: Sequence[Rule], given: options.Given) -> Sequence[Rule]:
