@@ -123,6 +123,8 @@ def test_text_is_not_written_as_a_formula():
     "text",
     [
         "flow  soil   n\n 1234.5 clay  1\n  ?\tsand 2 \n-0.25  ?    3\n",
+        "flow,soil,n\n1234.5,clay,1\n,sand,2\n(0.25),,3",
+        "flow,soil,n\n1234.5,clay,1\n,sand,2\n0.25-,,3",
         "flow soil n\n1234,5 clay 1\nNA sand 2\n-0,25 NA 3\n",
         "flow\tsoil\tn\n1234.5\t\tclay\t1\n?\tsand\t\t2\n-0.25\t?\t3",
         "flow,soil,n\nl/s,,count\n1234.5,clay,1\n,sand,2\n-0.25,,3",

@@ -1,5 +1,7 @@
 """Timing, and generated data."""
 
+import subprocess
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -7,6 +9,16 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import torch
+
+COMMAND = sys.executable, "-m", "torchbelief"
+# A child starts from its parent's peak memory, so a small process stands between.
+_WATCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+sys.exit(bool(status))
+"""
 
 
 def seconds(function: Callable[[], object], repeats: int = 5, warm: bool = True) -> float:
@@ -23,6 +35,17 @@ def seconds(function: Callable[[], object], repeats: int = 5, warm: bool = True)
         once()
     first = once()
     return min([first, *(once() for _ in range(repeats * (10 if first < 0.01 else 1) - 1))])
+
+
+def process(*command):
+    """Its wall time, its peak memory in MB, and what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _WATCHER, *command], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError((done.stdout + done.stderr)[-2000:])
+    taken, memory = map(float, done.stderr.split()[-2:])
+    return taken, memory / 1024, done.stdout
 
 
 def show(time_taken: float) -> str:

@@ -1,7 +1,5 @@
 """PSL beside Java PSL, and the miner beside C5.0. Each side of PSL runs in a process of its own."""
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +10,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 import torchbelief as tb
-from benchmarks.measure import beside, read_uci, show
+from benchmarks.measure import COMMAND, beside, process, read_uci, show
 from benchmarks.psl_models import MODELS, write_problem
 
 # After a small run has loaded the kernels, as in a notebook or a service.
@@ -34,17 +32,6 @@ for (fold in 0:4) {
   cat(mean(predict(model, X[test, ]) == table$y[test]), taken, "\\n")
 }
 """
-
-
-def process(*command):
-    """Its wall time, its peak memory in MB, and what it printed."""
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(output[-2000:])
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
 
 
 def _java(options, config):
@@ -88,8 +75,7 @@ def psl_inference(options):
         written = {"runtime.inference.output.results.dir": str(folder / "java")}
         config = write_problem(folder, name, size, squared, options=written)
         taken, memory = _ours(options, config)
-        entry = "from torchbelief.cli import main; main()"
-        command = sys.executable, "-c", entry, "psl", config, "--device", options.device
+        command = *COMMAND, "psl", config, "--device", options.device
         whole = process(*command, "--output", folder / "ours")[0]
         result = tb.psl.run(config, device=options.device).result
         row = {

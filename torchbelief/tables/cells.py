@@ -14,6 +14,7 @@ MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none"
 _SPACES = " '\u00a0\u202f\u2019"
 # In codes this short, such as the genotypes AA, Aa and aa, letter case carries meaning.
 _LONGEST_CASED_CODE = 2
+_ACCOUNTANTS_MINUS = r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -69,6 +70,8 @@ class TextColumn:
 
     def holds_numbers(self) -> bool:
         """True also of numbers with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
+        if pc.all(pc.starts_with(self.as_text(), "("), min_count=1).as_py():  # (1), (2) are labels
+            return False
         if self.marks:
             is_padded = pc.any(pc.match_substring_regex(self._values, r"^0\d+$")).as_py()
             return not (is_padded and pc.all(pc.utf8_is_decimal(self._values)).as_py())
@@ -119,6 +122,8 @@ class TextColumn:
     def _values(self) -> pa.ChunkedArray:
         cells = self.as_text()
         cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
+        if pc.any(pc.or_(pc.ends_with(cells, ")"), pc.ends_with(cells, "-"))).as_py():
+            cells = pc.replace_substring_regex(cells, _ACCOUNTANTS_MINUS, r"-\1\2")
         return pc.utf8_rtrim(cells, "% ") if pc.all(pc.ends_with(cells, "%")).as_py() else cells
 
     @cached_property

@@ -55,7 +55,12 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
                 f"found no header, so the columns are column1 to column{sum(map(bool, names))}; "
                 "--header or --names overrides"
             )
-    elif reading.header is None and below and _holds_units(below[0], below[1:]):
+    elif (
+        reading.header is None
+        and not reading.worded
+        and below
+        and _holds_units(below[0], below[1:])
+    ):
         line = records[index + 1][0]
         notes.append(f"passed over a row of units: {listing([own for own in below[0] if own])}")
     if index:
@@ -172,6 +177,8 @@ def _holds_units(cells: list[str], below: list[list[str]]) -> bool:
     """Whether it has only words above the numbers. One alone must be in brackets."""
     above = [cells[index] for index in _numeric(below, len(cells))]
     words = [cell for cell in above if cell not in MISSING and cell.lower() not in MISSING_NUMBER]
+    if len(above) > 1 and set(cells) <= {"-", "[-]"} | {""}:
+        return True
     bracketed = any(word[0] + word[-1] in ("()", "[]") for word in words)
     return (len(words) > 1 or bracketed) and not any(
         re.match(r"[<>~+-]?\.?\d(?!/)", word) for word in words

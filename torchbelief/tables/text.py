@@ -58,10 +58,13 @@ def _sample(file: Any) -> bytes:
 
 
 def _encoding_of(sample: bytes) -> str:
+    is_wide = sample[:2] in (codecs.BOM_LE, codecs.BOM_BE) or 20 * sample.count(0) > len(sample)
     # The library's guess among all encodings is poor on a table's few words, so it gets few.
-    likely = _WIDE if b"\0" in sample else _EASTERN if _FOREIGN_WORD.search(sample) else _WESTERN
+    likely = _WIDE if is_wide else _EASTERN if _FOREIGN_WORD.search(sample) else _WESTERN
     readings = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=likely)
     best = min(readings, key=lambda own: "utf_8" not in own.could_be_from_charset, default=None)
     if best is None or "\0" in str(best):
-        raise ValueError("it is not text in a usual encoding, nor named .xlsx, .ods or .parquet")
+        raise ValueError(
+            "it holds NUL or other bytes that are not text, and is not named .xlsx or .parquet"
+        )
     return "utf-8" if "utf_8" in best.could_be_from_charset else best.encoding
