@@ -11,11 +11,11 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_speed, evidence, files, psl, quality, rough, trained
+from benchmarks import ebrb_speed, evidence, files, paths, psl, quality, rough, trained
 
 BENCHMARKS = {
     name: run
-    for part in (trained, quality, ebrb_speed, evidence, rough, psl, files)
+    for part in (trained, quality, ebrb_speed, evidence, rough, psl, files, paths)
     for name, run in part.BENCHMARKS.items()
 }
 NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality", "miner"}
@@ -34,6 +34,8 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on generated sizes")
+    parser.add_argument("--only", nargs="+", metavar="WORD", help="for estimators: parts of names")
+    parser.add_argument("--inputs", nargs="+", choices=paths.INPUTS, help="for estimators")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")

@@ -1,10 +1,12 @@
 """Timing, and generated data."""
 
+import ctypes
 import subprocess
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,7 +36,20 @@ def seconds(function: Callable[[], object], repeats: int = 5, warm: bool = True)
     if warm:
         once()
     first = once()
-    return min([first, *(once() for _ in range(repeats * (10 if first < 0.01 else 1) - 1))])
+    n_runs = repeats * (10 if first < 0.01 and repeats > 1 else 1)
+    return min([first, *(once() for _ in range(n_runs - 1))])
+
+
+def with_peak(function: Callable[[], object]) -> tuple[float, float]:
+    """One call's time, and how many MB the process grew by at its peak. It needs Linux."""
+
+    def memory(field: str) -> float:
+        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would hide the growth
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    return seconds(function, 1, False), memory("VmHWM") - before
 
 
 def process(*command):

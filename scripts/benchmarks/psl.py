@@ -159,7 +159,7 @@ def miner(options):
             folds[test] = fold
         row = {"table": name}
         for n_rounds in (1, 10):
-            runs, model = [], tb.CPSLClassifier(n_rounds=n_rounds).fit(X[:200], y[:200])
+            runs, model = [], tb.CPSLClassifier(n_rounds=n_rounds).fit(X[::3], y[::3])
             for test in folds == np.arange(5)[:, None]:
                 start = time.perf_counter()
                 model.fit(X[~test], y[~test])

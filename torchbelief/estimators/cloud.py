@@ -61,6 +61,8 @@ class CloudClassifier(TrainedClassifier):
     honest_ignorance : bool
         Discount `predict_belief` for missing cells, unseen categories and strange rows.
     class_weight : dict, "balanced" or None
+    backend : {"auto", "fused", "torch"}
+        For prediction. "auto" takes the CPU kernel wherever it can run.
     device : str or torch.device, optional
         By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
     dtype : {"float32", "float64"}
@@ -94,6 +96,9 @@ class CloudClassifier(TrainedClassifier):
     correct_conflict: bool
     learning: str | None
     n_steps: Any
+    backend: str
+
+    _LIVE_PARAMETERS = ("backend", "honest_ignorance")
 
     def __init__(
         self,
@@ -111,6 +116,7 @@ class CloudClassifier(TrainedClassifier):
         n_steps: int | str = "auto",
         honest_ignorance: bool = True,
         class_weight: Any = None,
+        backend: str = "auto",
         device: Any = None,
         dtype: Any = "float32",
         random_state: Any = 0,

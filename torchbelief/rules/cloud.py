@@ -1,6 +1,5 @@
 """The cloud belief rule base of Li, Guan and Wang, and the BRBCS baseline beside it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +9,16 @@ from torch import Tensor, nn
 from torchbelief.evidence._checks import check_beliefs, check_unit, require
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_dempster_support
+from torchbelief.kernels import use_kernel
 from torchbelief.rules import reliability
 from torchbelief.rules.activation import share_out
 from torchbelief.rules.base import LOG_ZERO, RuleBase, as_data, checked_rows, finite_log, shaped
 from torchbelief.rules.chunks import in_chunks
+from torchbelief.rules.cloud_evidence import Evidence, Fused, obstacle
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.matching import relative_weights
 
 MATCHINGS = ("average", "geometric")
-# A rule fires above this: a cloud's membership three entropies out; or all but zero, in a product.
-_THRESHOLDS = {"average": math.exp(-4.5), "geometric": math.exp(-59)}
 
 
 class CloudBRB(RuleBase):
@@ -43,7 +42,7 @@ class CloudBRB(RuleBase):
         Rule weights lie between 0 and 1.
     usual_distance : float
         The mean squared distance to the nearest rule, in widths, beyond which ignorance rises.
-    matching, honest_ignorance, dtype
+    matching, honest_ignorance, backend, dtype
         As in `torchbelief.CloudClassifier`.
 
     Examples
@@ -71,12 +70,14 @@ class CloudBRB(RuleBase):
         attribute_weights: Any = None,
         usual_distance: float = 1.0,
         honest_ignorance: bool = True,
+        backend: str = "auto",
         dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
         if matching not in MATCHINGS:
             raise ValueError(f"matching must be 'average' or 'geometric'; found {matching!r}")
-        self.matching, self.honest_ignorance = matching, honest_ignorance
+        self.matching, self.honest_ignorance, self.backend = matching, honest_ignorance, backend
+        use_kernel(backend, None)
         beliefs = as_data(beliefs).clone()
         if beliefs.ndim != 2 or 0 in beliefs.shape:
             raise ValueError(f"beliefs must have shape (R, N); found {tuple(beliefs.shape)}")
@@ -113,7 +114,8 @@ class CloudBRB(RuleBase):
         return self.log_attribute_weights.softmax(-1)
 
     def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
-        rows, rules = self._checked(x), Evidence(self)
+        rows = self._checked(x)
+        rules = self._evidence(rows)
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
             joint = from_dempster_support(
@@ -154,69 +156,27 @@ class CloudBRB(RuleBase):
             "attribute_weights": self.attribute_weights.detach(),
             "usual_distance": self.usual_distance.item(),
             "honest_ignorance": self.honest_ignorance,
+            "backend": self.backend,
             "dtype": self.rule_logits.dtype,
         }
 
     def extra_repr(self) -> str:
         return f"{self.n_rules} rules, sets {self.memberships.sizes.tolist()}, {self.matching}"
 
+    def _evidence(self, rows: Tensor) -> "Evidence":
+        return (Fused if use_kernel(self.backend, obstacle(self, rows)) else Evidence)(self)
+
     def _checked(self, x: Tensor) -> Tensor:
         return checked_rows(x, self.antecedents.shape[1], self.antecedents.device)
 
     def _strangeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted squared distance to the nearest rule, and the known share of the row."""
-        rules, weights = Evidence(self), self.attribute_weights
+        rules, weights = self._evidence(rows), self.attribute_weights
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
-            squared = self.memberships.squared_distances(rows).to(weights.dtype)
-            return [rules.per_rule(squared, weights, unnamed=1).amin(1)]
+            return [rules.nearest(rows, weights)]
 
         (distance,) = in_chunks(of_chunk, rules.cells_per_row, rows)
         return distance.double(), reliability.completeness(
             weights * ~rows.isnan(), weights
         ).double()
-
-
-class Evidence:
-    """A module's rules, laid out for many chunks of rows. Weights may have leading batch axes."""
-
-    def __init__(self, module: CloudBRB) -> None:
-        self._module, self._sets = module, module.memberships
-        self._dtype = dtype = module.rule_logits.dtype
-        named, owner = module.antecedents, self._sets.owner
-        self._names = (named.T[owner] == self._sets.number[:, None]).to(dtype)  # (S, R)
-        self._tests = (named.T >= 0).to(dtype)
-        self._tests_all = bool(self._tests.all())
-        # Most rules believe in one class, so only the beliefs that are not zero are listed.
-        self._rule, self._grade = module.beliefs.nonzero().unbind(1)
-        self._belief = module.beliefs[self._rule, self._grade].to(dtype)
-        self._totals = module.beliefs.sum(1).to(dtype)
-        self.cells_per_row = len(self._rule) + len(owner)
-
-    def per_rule(self, by_set: Tensor, weights: Tensor, unnamed: float = 0) -> Tensor:
-        """Each rule's weighted sum (..., Q, R) of a value (Q, S) of its sets, or else `unnamed`."""
-        sums = (by_set * weights[..., None, self._sets.owner]) @ self._names
-        return sums + unnamed * weights[..., None, :] @ (1 - self._tests) if unnamed else sums
-
-    def matches(self, rows: Tensor, weights: Tensor) -> Tensor:
-        """(..., Q, R); zero where a rule does not fire."""
-        logs = self._sets.logs(rows).to(self._dtype)
-        present = ~rows.isnan()
-        if self._module.matching == "average":
-            match = self.per_rule(logs.exp() * present[:, self._sets.owner], weights)
-        else:
-            mean = self.per_rule(logs, weights)
-            if not (self._tests_all and present.all()):
-                share = (weights[..., None, :] * present) @ self._tests
-                mean = (mean / share.masked_fill(share == 0, 1)).masked_fill(share == 0, -torch.inf)
-            match = mean.clamp(min=-60).exp()
-        return nn.functional.threshold(match, _THRESHOLDS[self._module.matching], 0)
-
-    def support(self, rows: Tensor, rule_weights: Tensor, attribute_weights: Tensor) -> Tensor:
-        """(..., Q, N): each class's sum of log(1 + mass / ignorance) over the discounted rules."""
-        activation = self.matches(rows, attribute_weights) * rule_weights[..., None, :]
-        odds = activation / (1 - activation * self._totals).clamp(min=torch.finfo(self._dtype).eps)
-        terms = (odds.index_select(-1, self._rule) * self._belief).log1p()
-        return terms.new_zeros(*terms.shape[:-1], self._module.n_grades).index_add(
-            -1, self._grade, terms
-        )

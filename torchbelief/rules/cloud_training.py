@@ -9,7 +9,8 @@ from tqdm import tqdm
 from torchbelief.evidence.combination import from_dempster_support
 from torchbelief.rules.base import finite_log
 from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.cloud import CloudBRB, Evidence
+from torchbelief.rules.cloud import CloudBRB
+from torchbelief.rules.cloud_evidence import Evidence
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.loss import Loss
 from torchbelief.rules.training import Examples, batches, descend
