@@ -245,7 +245,7 @@ def test_data_keep_their_precision_when_the_module_is_cast(tensor):
         ({"rule_weights": [0, 0]}, "rule_weights are all zero"),
         ({"attribute_weights": [0]}, "attribute_weights are all zero"),
         ({"targets": [0, 0.5]}, "class numbers"),
-        ({"targets": [0]}, "one per rule"),
+        ({"targets": [0]}, "targets must have shape"),
         ({"rows": [[0], [np.inf]]}, "infinite"),
         ({"references": [[1, 0]]}, "increasing"),
         ({"references": [[0, 1], [0, 1]]}, "2 attributes"),

@@ -1,8 +1,13 @@
-"""Checking the device that a user names."""
+"""Checking the device that a user names, and keeping the CPU usable after a fork."""
 
+import ctypes
+import os
+from contextlib import suppress
 from typing import Any
 
 import torch
+
+_SOFT_PAUSE = 1
 
 
 def as_device(device: Any) -> torch.device:
@@ -19,3 +24,13 @@ def as_device(device: Any) -> torch.device:
     return torch.device(
         "cuda", torch.cuda.current_device() if device.index is None else device.index
     )
+
+
+def _release_threads() -> None:
+    """A forked child would wait for ever on GNU OpenMP's threads. They restart when next needed."""
+    with suppress(OSError, AttributeError):  # another OpenMP, which has no such fault
+        ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_SOFT_PAUSE)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_release_threads)

@@ -151,7 +151,7 @@ print(time.perf_counter() - start)
 
 def first_use(options):
     """The first call in a new process on 178 rows, with an empty kernel cache and a filled one."""
-    for family in MODELS:
+    for family in (own for own in MODELS if "Regressor" not in own.__name__):
         row = {"model": family.__name__}
         for job in ("fit", "predict"):
             with tempfile.TemporaryDirectory() as cache:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchbelief.estimators import cpsl_text, inputs
 from torchbelief.estimators.cpsl_hand import HandRules, Rows
-from torchbelief.estimators.labels import class_weights
+from torchbelief.estimators.labels import weights_and_prior
 from torchbelief.estimators.rule_text import strongest
 from torchbelief.estimators.table_base import TableClassifier
 from torchbelief.partitions import per_partition
@@ -97,9 +97,8 @@ class CPSLClassifier(TableClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table, columns, values, labels, classes = self._labelled(X, y)
         weights = inputs.as_sample_weight(sample_weight, len(values))
-        totals = np.bincount(labels, weights)
         copies, emphasis = inputs.split_weights(weights)
-        emphasis = emphasis * class_weights(self.class_weight, classes, totals)[labels]
+        emphasis = emphasis * weights_and_prior(self.class_weight, classes, labels, weights)[0]
         used = (weights := copies * emphasis) > 0
         weights *= copies[used].sum() / weights.sum()
         settings = self._settings(weights.sum())
@@ -155,9 +154,8 @@ class CPSLClassifier(TableClassifier):
         )
 
     def _hand(self, rules: Any, columns: Any, classes: Any, ranges: Any, X: Any) -> HandRules:
-        hand = HandRules.of(rules, self.functions, self.relations, columns, classes, ranges)
-        hand.model.to(inputs.device_for(self.device, X))
-        return hand
+        with inputs.device_for(self.device, X):
+            return HandRules.of(rules, self.functions, self.relations, columns, classes, ranges)
 
     @property
     def _voters(self) -> cpsl.Voters:

@@ -12,9 +12,9 @@ from torchbelief.estimators.ebrb_base import EBRBEstimator, Outcome
 from torchbelief.estimators.inputs import to_numpy
 from torchbelief.estimators.labels import (
     check_two_classes,
-    class_weights,
     distinct_labels,
     label_numbers,
+    weights_and_prior,
 )
 from torchbelief.estimators.references import grades_for
 from torchbelief.estimators.rule_text import format_numbers
@@ -131,12 +131,11 @@ class EBRBClassifier(EBRBEstimator, BeliefClassifier):
         if extend:
             earlier = label_numbers(self.classes_, labels)[to_numpy(self.module_.targets.long())]
             targets = np.concatenate([earlier, targets])
-        totals = np.bincount(targets.astype(int), weights, len(labels))
-        factors = class_weights(self.class_weight, labels, totals)
+        factors, prior = weights_and_prior(self.class_weight, labels, targets.astype(int), weights)
         return Outcome(
             {"targets": targets, "n_classes": len(labels)},
-            factors[targets.astype(int)],
-            {"classes_": labels, "class_prior_": factors * totals / (factors @ totals)},
+            factors,
+            {"classes_": labels, "class_prior_": prior},
         )
 
     def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:

@@ -13,9 +13,9 @@ from torchbelief.estimators.base import BeliefClassifier, BeliefEstimator, Belie
 from torchbelief.estimators.labels import (
     among_grades,
     check_two_classes,
-    class_weights,
     distinct_labels,
     label_numbers,
+    weights_and_prior,
 )
 from torchbelief.estimators.references import check_span, grades_for, references_for
 from torchbelief.rules.attributes import SPACINGS, without_strays
@@ -151,12 +151,11 @@ class TrainedClassifier(TrainedEstimator, BeliefClassifier):
             classes, places = among_grades(classes, start.fitted["classes_"], str(target.name))
             numbers = places[numbers]
         check_two_classes(classes, target)
-        totals = np.bincount(numbers, sample_weight, len(classes))
-        factors = class_weights(self.class_weight, classes, totals)
+        factors, prior = weights_and_prior(self.class_weight, classes, numbers, sample_weight)
         fitted = {"classes_": classes}
         if not start:  # a table holds no prior
-            fitted["class_prior_"] = factors * totals / (factors @ totals)
-        return Targets(numbers.astype(float), factors[numbers], fitted)
+            fitted["class_prior_"] = prior
+        return Targets(numbers.astype(float), factors, fitted)
 
 
 class TrainedRegressor(TrainedEstimator, BeliefRegressor):

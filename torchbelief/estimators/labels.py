@@ -66,7 +66,7 @@ def among_grades(
     return _narrowed(classes), np.array(places)
 
 
-def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Each class's weight, given the total sample weight of its rows."""
     if class_weight is None:
         return np.ones(len(classes))
@@ -85,3 +85,12 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     if not (np.isfinite(weights).all() and (weights >= 0).all() and (weights * totals).any()):
         raise ValueError("class_weight must be finite, not negative, and not zero for every class")
     return weights
+
+
+def weights_and_prior(
+    class_weight: Any, classes: np.ndarray, numbers: np.ndarray, sample_weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The class weight of each row, and each class's share of all weight."""
+    totals = np.bincount(numbers, sample_weight, len(classes))
+    factors = _class_weights(class_weight, classes, totals)
+    return factors[numbers], factors * totals / (factors @ totals)

@@ -36,12 +36,8 @@ class Reducer(SelectorMixin, TableEstimator):
         """The reduct's columns, as they are: a DataFrame keeps its names and types."""
         check_is_fitted(self)
         table = self._selected(X)
-        if isinstance(table, np.ndarray) and table.dtype == object:
-            table = (
-                table
-                if isinstance(X, np.ndarray)
-                else pd.DataFrame(table).infer_objects().to_numpy()
-            )
+        if isinstance(X, list | tuple):  # it was read as objects
+            table = pd.DataFrame(table).infer_objects().to_numpy()
         return getattr(table, "iloc", table)[:, np.flatnonzero(self.support_).tolist()]
 
     def reducts(self, X: Any, y: Any, **search: Any) -> Reducts:
@@ -175,8 +171,9 @@ class NeighborhoodReducer(Reducer):
         Chromosomes, the most generations, and the chance that a bit flips.
     patience : int
         Stop after this many generations without a better fitness.
-    n_repaired : int
-        How many of the fittest chromosomes are repaired to reducts. The shortest is kept.
+    n_repaired : int or "auto"
+        How many of the fittest chromosomes are repaired to reducts. The shortest is kept. "auto"
+        is 16, and fewer beyond 64 columns, since a repair takes time quadratic in them.
     backend : {"auto", "fused", "torch"}
     device : str or torch.device, optional
         By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
@@ -225,7 +222,7 @@ class NeighborhoodReducer(Reducer):
         generations: int = 50,
         mutation: float = 0.03,
         patience: int = 10,
-        n_repaired: int = 16,
+        n_repaired: int | str = "auto",
         backend: str = "auto",
         device: Any = None,
         random_state: Any = 0,
@@ -238,11 +235,12 @@ class NeighborhoodReducer(Reducer):
         inputs.check_range(self.mutation, "mutation", 0, 1)
         least = {"population": 2, "generations": 1, "patience": 1, "n_repaired": 1}
         counts = {
-            name: inputs.as_count(getattr(self, name), name, own, 10**6)
+            name: inputs.as_count(getattr(self, name), name, own, 10**6, name == "n_repaired")
             for name, own in least.items()
         }
         table, columns, values, labels, _ = self._labelled(X, y)
         required = required_mask(self.required, columns)
+        counts["n_repaired"] = counts["n_repaired"] or np.clip(2**16 // len(required) ** 2, 1, 16)
         system: Any = self._system(columns, values, labels, X)
         fitted: dict[str, Any] = {"radius_": getattr(system, "exact", system).radius}
         core, sample = system.core(), system.sample(_JUDGED_ROWS)

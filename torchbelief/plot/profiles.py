@@ -139,7 +139,8 @@ def _mined(model: Any, rules: np.ndarray) -> Any:
             met = unpack(own.subset[chosen], len(axis) + 1)[:, 1:]
         else:
             axis = span(values[0], values[-1])
-            ranks = np.searchsorted((values[:-1] + values[1:]) / 2, axis) + 1
+            axis[:10] = axis[0]  # so that a rule on the least value alone shows
+            ranks = np.searchsorted(values[:-1], axis) + 1
             met = (own.low[chosen, None] <= ranks) & (ranks <= own.high[chosen, None])
         matches = np.full((len(rules), len(axis)), np.nan)
         matches[own.owner[chosen]] = met

@@ -59,7 +59,13 @@ class Voters(NamedTuple):
         )
         group_weights = (means / max(found.n_rounds, 1)).round(4).clip(1e-4)
         return cls(
-            levels, found.rules, found.support, repeats, group, group_weights, shares / shares.sum()
+            found.levels,
+            found.rules,
+            found.support,
+            repeats,
+            group,
+            group_weights,
+            shares / shares.sum(),
         )
 
     @property

@@ -13,11 +13,12 @@ from torchbelief.evidence.transform import locate
 from torchbelief.rules import reliability
 from torchbelief.rules.activation import check_share
 from torchbelief.rules.attributes import Attributes, checked_grid
-from torchbelief.rules.base import RuleBase, as_data, checked_rows
+from torchbelief.rules.base import RuleBase, as_data, checked_rows, shaped
 from torchbelief.rules.ebrb_definition import Definition
 from torchbelief.rules.ebrb_fused import check_backend, engine_for, search_for
 from torchbelief.rules.ebrb_tiled import TiledRules
 from torchbelief.rules.matching import (
+    Antecedents,
     check_matching,
     check_sigma,
     relative_weights,
@@ -25,6 +26,7 @@ from torchbelief.rules.matching import (
 )
 
 _CALIBRATION_ROWS = 1024
+_MOST_KEPT_CELLS = 2**23
 # The options that are plain attributes of the module.
 _OPTIONS = (
     "matching",
@@ -139,6 +141,7 @@ skip_tolerance
         self.log_rule_weights = nn.Parameter(rule_weights.log().to(dtype))
 
         self._tiled: TiledRules | None = None
+        self._antecedents: tuple[Any, Antecedents] | None = None
         self.register_buffer("usual_distance", rows.new_tensor(usual_distance or 0.0))
         if usual_distance is None:
             self.calibrate()
@@ -200,6 +203,16 @@ skip_tolerance
             tiled = self._tiled = TiledRules(self)
         return tiled
 
+    def antecedents(self) -> Antecedents:
+        """The rules laid out for the definition. Unless they are large, that is done once."""
+        key = self.rows.data_ptr(), self.rows.is_inference() or self.rows._version, self.matching
+        if self._antecedents is None or self._antecedents[0] != key:
+            with torch.inference_mode(False):
+                rules = Antecedents(*self.attributes.antecedents(self.rows), self.matching)
+            self._antecedents = (key, rules) if rules.vectors.numel() <= _MOST_KEPT_CELLS else None
+            return rules
+        return self._antecedents[1]
+
     def consequents(self) -> tuple[Tensor, Tensor | None]:
         """Each rule's grade and, in a regression, its belief in the next grade."""
         if self.utilities is None:
@@ -239,7 +252,7 @@ skip_tolerance
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_tiled": None}
+        return {**super().__getstate__(), "_tiled": None, "_antecedents": None}
 
     @property
     def can_fire_nothing(self) -> bool:
@@ -254,13 +267,7 @@ skip_tolerance
         return attributes.arrange(checked_rows(x, len(attributes), attributes.order.device))
 
     def _per_rule(self, values: Any, name: str) -> Tensor:
-        if values is None:
-            return self.rows.new_ones(len(self.rows))
-        values = as_data(values).to(self.rows.device, copy=True)
-        if values.shape != self.rows.shape[:1]:
-            raise ValueError(
-                f"expected {len(self.rows)} {name}, one per rule; found shape {tuple(values.shape)}"
-            )
+        values = shaped(values, self.rows.new_ones(len(self.rows)), name)
         require(values.isfinite(), values, f"{name} must be finite")
         return values
 

@@ -10,7 +10,7 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import activate_dynamically, cut_off, keep_strongest, share_out
 from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.matching import Antecedents, log_similarity
+from torchbelief.rules.matching import log_similarity
 
 if TYPE_CHECKING:
     from torchbelief.rules.ebrb import EBRB
@@ -21,8 +21,7 @@ class Definition:
 
     def __init__(self, module: "EBRB") -> None:
         self._module = module
-        distributions, codes = module.attributes.antecedents(module.rows)
-        self._rules = Antecedents(distributions, codes, module.matching)
+        self._rules = module.antecedents()
         self._log_weight = module.log_rule_weights.double()
         self._grade, self._fraction = module.consequents()
 

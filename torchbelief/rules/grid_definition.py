@@ -40,6 +40,14 @@ class Definition:
         self._exists = (
             torch.arange(max(2, *module.sizes), device=weights.device) < self._sizes[:, None]
         )
+        # A known category names one cell, so such rows need no place for each category.
+        n_numeric = module.attributes.n_numeric
+        self._narrow_width = max(2, self._references.shape[2])
+        self._can_narrow = (
+            self._exists.shape[1] > self._narrow_width
+            and module.rule_of_cell is not None
+            and bool((weights[..., n_numeric:] > 0).all())
+        )
 
     def infer(self, rows: Tensor, given: Tensor) -> Sequence[Tensor]:
         """Beliefs, ignorance, and how many training rows like each row stand behind it."""
@@ -72,7 +80,8 @@ class Definition:
         module = self._module
         cells = len(self._log_weights) * (module.n_grades + 1)
         has_gap = rows.isnan().any(1)
-        crisp = cells * fired_rules(module) + self._exists.numel()
+        width = self._narrow_width if self._can_narrow and not given.shape[2] else None
+        crisp = cells * fired_rules(module) + self._exists[:, :width].numel()
         if not has_gap.any():
             return in_chunks(function, crisp, rows, given)
         groups = [(~has_gap).nonzero()[:, 0], has_gap.nonzero()[:, 0]]
@@ -86,17 +95,30 @@ class Definition:
 
     def joint(self, rows: Tensor, given: Tensor) -> tuple[Belief[Tensor], Tensor, Tensor]:
         """The joint belief (M, Q, N); activation weights (M, Q, K); and their rules."""
-        module, degrees = self._module, self.degrees(rows, given)
+        module, (values, codes) = self._module, self._module.attributes.split(rows)
+        known = (codes >= 0) & (codes < self._sizes[values.shape[1] :])
+        if self._can_narrow and not given.shape[2] and known.all():
+            exists, offsets = (
+                self._exists[:, : self._narrow_width],
+                pad(codes.detach().long(), (values.shape[1], 0)),
+            )
+            degrees = self.degrees(torch.cat([values, codes * 0], 1), given, self._narrow_width)
+        else:
+            exists, offsets, degrees = (
+                self._exists,
+                None,
+                self.degrees(rows, given, self._exists.shape[1]),
+            )
         present = degrees.sum(-1)
         # A missing input is equally near every reference, and so favours no rule.
-        even = self._exists / self._sizes[:, None].clamp(min=1).to(self._dtype)
+        even = exists / self._sizes[:, None].clamp(min=1).to(self._dtype)
         filled = degrees.where(present[..., None] > 0, even)
         if module.rule_of_cell is None:
             log_match = self._match_all(degrees if module.completeness_factor else filled)
             rules = torch.arange(module.n_rules, device=rows.device)[None, None]
             log_weights, plausibilities = self._log_weights[:, None], self._plausibilities[:, None]
         else:
-            log_match, rules = self._match_cells(filled, module.rule_of_cell)
+            log_match, rules = self._match_cells(filled, module.rule_of_cell, offsets)
             models = torch.arange(len(rules), device=rules.device)[:, None, None]
             flat = (rules + models * module.n_rules).flatten()
             log_weights = self._log_weights.flatten().index_select(0, flat).view_as(rules)
@@ -111,11 +133,10 @@ class Definition:
         weights = share_out(log_match + log_weights)
         return combine_normalised(plausibilities, weights), weights, rules
 
-    def degrees(self, rows: Tensor, given: Tensor) -> Tensor:
+    def degrees(self, rows: Tensor, given: Tensor, width: int) -> Tensor:
         """Each input's belief in each reference or category, (M, Q, T, J)."""
         n_models, n_numeric, size = self._references.shape
         values, codes = self._module.attributes.split(rows)
-        width = self._exists.shape[1]
         degrees = distribute(values.repeat(1, n_models), self._references.flatten(0, 1))
         degrees = degrees.view(len(rows), n_models, n_numeric, size).transpose(0, 1)
         degrees = pad(degrees, (0, width - size))
@@ -130,15 +151,21 @@ class Definition:
         weights, zero = (self._attribute_weights * self._sharpness)[..., None], degrees <= 0
         # Masking before the logarithm keeps its infinite slope out of the gradient.
         logs = degrees.masked_fill(zero, 1).log() * weights
-        return logs.masked_fill((zero & (weights > 0)) | ~self._exists, -torch.inf)
+        return logs.masked_fill(
+            (zero & (weights > 0)) | ~self._exists[:, : logs.shape[-1]], -torch.inf
+        )
 
-    def _match_cells(self, degrees: Tensor, rule_of_cell: Tensor) -> tuple[Tensor, Tensor]:
+    def _match_cells(
+        self, degrees: Tensor, rule_of_cell: Tensor, offsets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Log matches and rules (M, Q, K), of only the cells that can fire."""
         logs = self._log_powers(degrees)
         counts = logs.isfinite().sum(-1).flatten(0, 1)
         widths = pad(counts, (0, 0, 0, 1), value=1).amax(0).tolist()
         logs, places = logs.topk(max(widths))
-        places = places.minimum(self._sizes[:, None] - 1)
+        places = (places if offsets is None else places + offsets[..., None]).minimum(
+            self._sizes[:, None] - 1
+        )
         log_match, cells = logs[:, :, 0, : widths[0]], places[:, :, 0, : widths[0]]
         for index, (size, width) in enumerate(zip(self._module.sizes, widths, strict=True)):
             if index:

@@ -24,6 +24,7 @@ class Settings(NamedTuple):
 class Mined(NamedTuple):
     """Distinct rules, each with the confidence (right + 1) / (support + 2) on the training rows."""
 
+    levels: Levels  # only those that the rules name
     rules: RuleSet
     support: np.ndarray
     n_repeats: np.ndarray  # how many rounds found it
@@ -78,4 +79,24 @@ def mine(
     alone = np.bincount(fired.indices, minlength=len(labels)) == 0
     uncovered = np.bincount(labels, weights * alone, n_classes)
     n_rounds = sum(len(own.label) > 0 for own in sets)
-    return Mined(rules.take(order), support[order], n_repeats[order], n_rounds, uncovered)
+    return Mined(
+        *_coarsened(levels, rules.take(order)),
+        support[order],
+        n_repeats[order],
+        n_rounds,
+        uncovered,
+    )
+
+
+def _coarsened(levels: Levels, rules: RuleSet) -> tuple[Levels, RuleSet]:
+    """With only the thresholds and the ends of each numeric column, so new rows are coded fast."""
+    values, low, high = list(levels.values), rules.low.copy(), rules.high.copy()
+    for column in np.flatnonzero(~levels.nominal & (levels.sizes > 0)):
+        own = np.flatnonzero(rules.column == column)
+        kept = np.unique(np.r_[1, len(values[column]), low[own] - 1, high[own]].clip(1))
+        values[column] = values[column][kept - 1]
+        low[own], high[own] = (
+            np.searchsorted(kept, low[own]) + 1,
+            np.searchsorted(kept, high[own]) + 1,
+        )
+    return Levels(values, levels.nominal), rules._replace(low=low, high=high)
