@@ -11,11 +11,11 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_speed, evidence, files, paths, psl, quality, rough, trained
+from benchmarks import ebrb_speed, evidence, files, functions, paths, psl, quality, rough, trained
 
 BENCHMARKS = {
     name: run
-    for part in (trained, quality, ebrb_speed, evidence, rough, psl, files, paths)
+    for part in (trained, quality, ebrb_speed, evidence, rough, psl, files, paths, functions)
     for name, run in part.BENCHMARKS.items()
 }
 NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality", "miner"}

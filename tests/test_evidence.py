@@ -9,6 +9,7 @@ from reference import assert_close, distribution, fold
 
 from torchbelief.evidence import (
     Belief,
+    _fused,
     combine,
     dempster,
     discount,
@@ -236,3 +237,26 @@ def test_utility_and_discount(tensor):
         utility(result, [0, 1])
     with pytest.raises(FrozenInstanceError):
         result.belief = None
+
+
+@given(st.integers(0, 999), st.sampled_from([torch.float32, torch.float64]), st.integers(1, 9))
+def test_large_batches_take_a_kernel_that_follows_the_definition(seed, dtype, n_sources):
+    torch.manual_seed(seed)
+    beliefs = (9 * torch.randn(2, 3000, n_sources, 4, dtype=dtype)).softmax(-1)[..., :3]
+    weights, values = torch.rand(2, 3000, n_sources) ** 9 + 1e-30, 2 * beliefs.log()
+    values[0, 0] = torch.nan
+    grids = torch.tensor([-9.0, -2, -1, -0.5]) - torch.rand(3, 1)
+    calls = [
+        (beliefs, lambda own: combine(own, weights)),
+        (beliefs, lambda own: combine(own, weights[0, 0])),
+        (beliefs, dempster),
+        (values, lambda own: Belief(to_beliefs(own, grids), to_beliefs(own, grids[0]))),
+    ]
+    assert _fused.join(beliefs, None) is not None
+    for given_, call in calls:
+        fused, plain = call(given_), call(given_.clone().requires_grad_())
+        for name, field in vars(plain).items():
+            assert field is None or torch.allclose(getattr(fused, name), field, 0, 2e-5)
+    beliefs[1, 5, 0, 0] = -0.1
+    with pytest.raises(ValueError, match=r"not negative.*\[1, 5, 0, 0\]"):
+        combine(beliefs, weights)

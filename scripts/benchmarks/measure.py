@@ -73,6 +73,14 @@ def beside(theirs: float, ours: float) -> str:
     return f"{show(theirs)} ({ratio:,.0f}x)" if ratio >= 100 else f"{show(theirs)} ({ratio:.1f}x)"
 
 
+def ratio(value: float | None) -> str:
+    """Bold where we are the slower."""
+    if value is None:
+        return "refused"
+    text = f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+    return text if value >= 1 else f"**{text}**"
+
+
 def make_table(
     n_rows: int, n_attributes: int, n_classes: int | None, noise: float = 0.1, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import torchbelief as tb
-from benchmarks.measure import make_table, process, seconds, show, with_peak
+from benchmarks.measure import make_table, process, ratio, seconds, show, with_peak
 
 # Training rows, columns and classes. There are four times as many rows to answer.
 INPUTS = {
@@ -123,16 +123,9 @@ def estimators(options):
         yield {
             "path": f"{model}, {method}",
             "time": show(own["ours"].iloc[0]),
-            **{kind: _ratio(ratios.get(kind)) for kind in frame["input"].unique()},
+            **{kind: ratio(ratios.get(kind)) for kind in frame["input"].unique()},
             "peak MB": f"{own['peak'].max():,.0f}",
         }
-
-
-def _ratio(value):
-    if value is None:
-        return "refused"
-    text = f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
-    return text if value >= 1 else f"**{text}**"
 
 
 _FIRST_USE = """

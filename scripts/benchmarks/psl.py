@@ -61,10 +61,10 @@ def _judge(result, folder):
     return f"{held.objective:,.2f}", f"{np.where(equality, abs(level), level)[hard].max():.0e}"
 
 
-def _problems(options, sizes):
+def _problems(options, sizes, kinds=(True, False)):
     for size in sizes:
         for name in MODELS:
-            for squared in (True, False):
+            for squared in kinds:
                 with tempfile.TemporaryDirectory() as folder:
                     yield Path(folder), name, max(int(size * options.scale), 1000), squared
 
@@ -97,15 +97,14 @@ def psl_inference(options):
 
 def psl_large(options):
     """Ten million terms."""
-    for folder, name, size, squared in _problems(options, [10**7]):
-        if squared:
-            taken, memory = _ours(options, write_problem(folder, name, size * 1.1, True))
-            yield {"model": name, "ours": show(taken), "MB": f"{memory:,.0f}"}
+    for folder, name, size, _ in _problems(options, [10**7], [True]):
+        taken, memory = _ours(options, write_problem(folder, name, size * 1.1, True))
+        yield {"model": name, "ours": show(taken), "MB": f"{memory:,.0f}"}
 
 
 def psl_learning(options):
-    """Weight learning on 100,000 terms, and the evaluator's score on another problem."""
-    for folder, name, size, squared in _problems(options, [10**5]):
+    """Weight learning on 100,000 squared terms, and the evaluator's score on another problem."""
+    for folder, name, size, squared in _problems(options, [10**5], [True]):
         test = write_problem(folder / "test", name, size, squared, seed=1)
         settings = {"runtime.learn": True, "runtime.learn.output.model.path": str(folder / "w.psl")}
         config = write_problem(folder, name, size, squared, options=settings)
@@ -113,7 +112,7 @@ def psl_learning(options):
         def score(rules, test=test):
             return f"{next(iter(tb.psl.run(test, rules).evaluations[0][2].values())):.4f}"
 
-        row, times = {"model": f"{name}, {'squared' if squared else 'linear'}"}, []
+        row, times = {"model": name}, []
         row["score as written"] = score(None)
         for method in ("StructuredPerceptron", "SquaredError"):
             start = time.perf_counter()

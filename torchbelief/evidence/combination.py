@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbelief.evidence import _fused
 from torchbelief.evidence._checks import as_floats, check_beliefs, check_per_source, check_weights
 from torchbelief.evidence._products import (
     OnTotalConflict,
@@ -38,10 +39,12 @@ def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
     (tensor([0.4332, 0.3071, 0.1639]), tensor(0.0959))
     """
     beliefs = as_floats(beliefs)
+    weights = torch.as_tensor(weights, dtype=torch.float64, device=beliefs.device)
+    if (fused := _fused.join(beliefs, weights)) is not None:
+        return fused
     check_beliefs(beliefs)
     dtype = beliefs.dtype
     beliefs = beliefs.to(torch.promote_types(dtype, torch.float32))
-    weights = torch.as_tensor(weights, dtype=torch.float64, device=beliefs.device)
     check_per_source(weights, beliefs, "weights")
     check_weights(weights, "weights")
     if beliefs.shape[-2] == 0:
@@ -98,6 +101,8 @@ def dempster(beliefs: Any, *, on_total_conflict: OnTotalConflict = "raise") -> B
     (tensor([0.4286, 0.2857]), tensor(0.2857), tensor(0.3000))
     """
     beliefs = as_floats(beliefs)
+    if on_total_conflict in ("raise", "ignorance") and (fused := _fused.join(beliefs, None)):
+        return fused
     product, scale = scaled_product(_plausibilities(beliefs), on_total_conflict)
     ignorance = product[..., -1]
     belief = without_rounding(product[..., :-1] - ignorance[..., None])

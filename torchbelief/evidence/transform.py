@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbelief.evidence import _fused
 from torchbelief.evidence._checks import as_floats, require
 
 
@@ -48,6 +49,8 @@ def to_beliefs(values: Any, references: Any) -> Tensor:
     require(references.isfinite(), references, "references must be finite")
     steps = references.diff()
     require(steps > 0, steps, "references must be strictly increasing, so each step positive")
+    if (fused := _fused.distribute(values, references, dtype)) is not None:
+        return fused
     require(~values.isinf(), values, "values must not be infinite")
     return distribute(values, references).to(dtype)
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from torchbelief.psl.atoms import ABSENT, Atoms
 from torchbelief.psl.bindings import Bindings, Functions
 from torchbelief.psl.joins import Index, free_memory
+from torchbelief.psl.sources import Source, source_of
 from torchbelief.psl.syntax import Atom, Coefficient, Junction, Rule, atoms_of, evaluate
 
 # What a ground rule and each of its atoms take at the peak, with the solver's share.
@@ -24,22 +25,6 @@ class Block(NamedTuple):
     atoms: np.ndarray
     coefficients: np.ndarray
     constants: np.ndarray
-
-
-@dataclass
-class _Source:
-    """The listed atoms that fit an atom of a rule. For a sum, `ids` are groups of `members`."""
-
-    columns: dict[str, np.ndarray]
-    ids: np.ndarray
-    numeric: set[str]
-    members: "tuple[Index, _Source] | None" = None
-    indexes: dict[tuple[str, ...], Index] = field(default_factory=dict)
-
-    def index(self, names: tuple[str, ...]) -> Index:
-        if names not in self.indexes:
-            self.indexes[names] = Index([self.columns[name] for name in names], len(self.ids))
-        return self.indexes[names]
 
 
 @dataclass
@@ -114,7 +99,7 @@ class Grounder:
 
     def _block(self, rule: Rule) -> Block:
         sources = {
-            place: self._source(item.atom, rule.logical and self.prune)
+            place: source_of(self.atoms, item.atom, rule.logical and self.prune)
             for place, item in enumerate(rule.items)
             if rule.binds(item) and item.atom.predicate not in self.functions
         }
@@ -133,31 +118,7 @@ class Grounder:
         # A hard rule without targets stays, to tell whether the observations break it.
         return block if rule.weight is None else _with_targets(block, self.atoms.n_targets)
 
-    def _source(self, atom: Atom, drop_false: bool) -> _Source:
-        relation = self.atoms.relations[atom.predicate]
-        keep = np.ones(len(relation.ids), bool)
-        if drop_false:
-            keep &= self.atoms.values[relation.ids] != 0
-        columns: dict[str, np.ndarray] = {}
-        numeric = set()
-        for term, codes, is_number in zip(
-            atom.terms, relation.codes, relation.numeric, strict=True
-        ):
-            if term.kind == "constant":
-                keep &= codes == self.atoms.code(term.text, is_number)
-            else:
-                keep &= codes == columns.setdefault(term.text, codes)
-                numeric |= {term.text} if is_number else set()
-        rows: Any = slice(None) if keep.all() else np.flatnonzero(keep)
-        source = _Source({k: v[rows] for k, v in columns.items()}, relation.ids[rows], numeric)
-        if not atom.names("summed"):
-            return source
-        index = source.index(names := tuple(atom.names("variable")))
-        firsts = index.firsts[index.firsts >= 0]
-        columns = {name: source.columns[name][firsts] for name in names}
-        return _Source(columns, index.groups[firsts], numeric, (index, source))
-
-    def _join(self, rule: Rule, sources: dict[int, _Source]) -> Bindings:
+    def _join(self, rule: Rule, sources: dict[int, Source]) -> Bindings:
         """Always the join with the fewest rows next; each test as soon as it can be made."""
         rows = Bindings(self.atoms, self.functions, filtered_on=self.filtered_on)
         waiting, tests = dict(sources), list(rule.tests)
@@ -189,7 +150,7 @@ class Grounder:
         return rows
 
     def _smallest_join(
-        self, rows: Bindings, waiting: dict[int, _Source]
+        self, rows: Bindings, waiting: dict[int, Source]
     ) -> tuple[int, int, Index, np.ndarray]:
         best: Any = None
         for place, source in waiting.items():
@@ -248,7 +209,7 @@ class Grounder:
                 )
         return _stacked(rule, rows)
 
-    def _summed(self, rule: Rule, rows: Bindings, sources: dict[int, _Source]) -> Block:
+    def _summed(self, rule: Rule, rows: Bindings, sources: dict[int, Source]) -> Block:
         every = np.arange(rows.n_rows)
         entries = []
         counts: dict[str, np.ndarray] = {}
@@ -286,7 +247,7 @@ class Grounder:
         rows: Bindings,
         groups: np.ndarray,
         index: Index,
-        source: _Source,
+        source: Source,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a row and an atom of its sum: all, or those that one atom of a filter lists.
 
@@ -297,7 +258,7 @@ class Grounder:
             for part in test.parts if isinstance(test, Junction) and test.is_and else [test]:
                 if not isinstance(part, Atom) or part.predicate not in self.atoms.relations:
                     continue
-                listed = self._source(part, False)
+                listed = source_of(self.atoms, part, False)
                 own = listed.index(shared := tuple(n for n in listed.columns if n not in summed))
                 found = own.find([rows.columns[name] for name in shared], rows.n_rows)
                 if (

@@ -54,8 +54,12 @@ def activation_weights(
                 f"found shape {tuple(log_weight.shape)}"
             )
         score = score + log_weight
-    require(score < torch.inf, score, "log_match and log_weight must be finite or minus infinity")
-    return share_out(cut_off(score, min_activation))
+    if (weights := cut_off(score, min_activation).softmax(-1))[..., :1].isnan().any():
+        require(
+            score < torch.inf, score, "log_match and log_weight must be finite or minus infinity"
+        )
+        return share_out(cut_off(score, min_activation))  # some row fires nothing
+    return weights
 
 
 def check_share(value: float, name: str) -> None:

@@ -70,11 +70,12 @@ class TextColumn:
 
     def holds_numbers(self) -> bool:
         """True also of numbers with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
-        if pc.all(pc.starts_with(self.as_text(), "("), min_count=1).as_py():  # (1), (2) are labels
-            return False
+        if self._clean is None and pc.all(pc.starts_with(self.as_text(), "("), min_count=1).as_py():
+            return False  # (1) and (2) are labels
         if self.marks:
-            is_padded = pc.any(pc.match_substring_regex(self._values, r"^0\d+$")).as_py()
-            return not (is_padded and pc.all(pc.utf8_is_decimal(self._values)).as_py())
+            is_long = pc.greater(pc.binary_length(self._values), 1)
+            is_padded = pc.any(pc.and_(pc.starts_with(self._values, "0"), is_long)).as_py()
+            return not (is_padded and pc.all(pc.ascii_is_decimal(self._values)).as_py())
         numbers = self._values.filter(pc.or_(*self._fits.values()))
         n_words, n_distinct = (
             pc.count(self._values).as_py() - len(numbers),
@@ -119,7 +120,14 @@ class TextColumn:
         return readings[0]
 
     @cached_property
+    def _clean(self) -> pa.ChunkedArray | None:
+        """The numbers of a column that needs no tidying, as most do."""
+        return _as_written(self.cells) if self._missing is MISSING else None
+
+    @cached_property
     def _values(self) -> pa.ChunkedArray:
+        if self._clean is not None and not pc.any(pc.is_nan(self._clean)).as_py():
+            return self.cells
         cells = self.as_text()
         cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
         if pc.any(pc.or_(pc.ends_with(cells, ")"), pc.ends_with(cells, "-"))).as_py():
@@ -129,9 +137,11 @@ class TextColumn:
     @cached_property
     def _plain(self) -> pa.ChunkedArray | None:
         """The numbers, if all are written as programs write them."""
-        if not pc.any(pc.starts_with(self._values, "0x")).as_py():
-            return _cast(self._values)
-        return None
+        return (
+            self._clean
+            if self._values is self.cells and self._clean is not None
+            else _as_written(self._values)
+        )
 
     @cached_property
     def _fits(self) -> dict[str, pa.ChunkedArray]:
@@ -149,6 +159,11 @@ class TextColumn:
             f"{self.cells[row].as_py()!r} in column {self.name!r}, "
             f"row {self._first_row + row} (counted from 0) {problem}"
         )
+
+
+def _as_written(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    numbers = _cast(cells)
+    return None if numbers is None or pc.any(pc.starts_with(cells, "0x")).as_py() else numbers
 
 
 def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
