@@ -235,3 +235,56 @@ def test_the_order_of_dates():
     assert moments(pd.Series(["1/13/26 1:00 PM", "1/13/26 9:00 AM"])).tolist() == [1, 0]
     with pytest.raises(ValueError, match="day or the month first"):
         moments(pd.Series(["01/02/2026", "02/01/2026"]))
+
+
+ROWS = "1.5,20,ok\n2.5,31,bad\n3.1,25,ok\n4.2,28,bad\n"
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "Site:,A,Line 2\nflow,temp,state",
+        "Site,A,Line 2\n,,\nflow,temp,state",
+        "#logger v1, site A, 2024\nflow,temp,state",
+        "Sensors,,Result\nflow,temp,state\nl/s,C,",
+        "Pump test,March,\nflow,temp,state",
+        "".join(f"key {n},{n}\n" for n in range(8)) + "\nflow,temp,state",
+        "# flow,temp,state",
+    ],
+)
+def test_the_header_is_found_under_metadata(read, head):
+    pd.testing.assert_frame_equal(read(f"{head}\n{ROWS}"), read(f"flow,temp,state\n{ROWS}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "first"),
+    [
+        ("flow\n4,9\n5,1\n", ["flow"], [4.9]),
+        ("a,k,\n1,x,seen\n2,y,seen\n", ["a", "k", "Unnamed: 2"], [1, "x", "seen"]),
+        ("Site,A\nBy,Bo\n\nflow,k\n1.5,ok\n2.5,bad\n", ["flow", "k"], [1.5, "ok"]),
+        (
+            "63,125,250,k\n61.2,58,40,ok\n60,57,44,ok\n",
+            ["63", "125", "250", "k"],
+            [61.2, 58, 40, "ok"],
+        ),
+        ("0,1,ok\n1,1,bad\n1,0,ok\n", ["column1", "column2", "column3"], [0, 1, "ok"]),
+        ("1,2,3\n", ["column1", "column2", "column3"], [1, 2, 3]),
+        ("Pump test\n1.5,ok\n2.5,ok\n", ["column1", "column2"], [1.5, "ok"]),
+        ("# a b\n1.5 2\n3 4\n", ["a", "b"], [1.5, 2]),
+        ("a,b,c,d\n$5.3,5.3 l/s,5%,2A\n$6,6 l/s,0,3A\n", list("abcd"), [5.3, 5.3, 5, "2A"]),
+    ],
+)
+def test_names_and_the_first_row(read, text, names, first):
+    table = read(text)
+    assert (list(table), table.iloc[0].tolist()) == (names, first)
+
+
+def test_what_a_model_or_a_file_settles(read, tmp_path):
+    like = Columns(["column2", "column3"], [None, None], named=True)
+    assert list(read("8.1,30\n2,40\n", like=like)) == like.names
+    assert len(read("column2,column3\n-,-\n8,30\n2,40\n", like=like)) == 3
+    with pytest.raises(ValueError, match="'ERR' in column 'column2', row 0"):
+        read("column2,column3\nERR,ERR\n8,30\n2,40\n", like=like)
+    assert read("flow,k\n1,好\n2,坏\n", "gbk").k.tolist() == ["好", "坏"]
+    CLEAN.set_index("flow").to_parquet(tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(tb.read_table(tmp_path / "t.parquet"), CLEAN)

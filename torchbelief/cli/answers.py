@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
@@ -66,10 +67,15 @@ def _counted(tables: Iterator[pd.DataFrame], bar: Any) -> Iterator[pd.DataFrame]
 
 def _streamed(model: Any, path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     notes: list[str] = []
+    unseen: dict[str, str] = {}
     n_rows = 0
     most = max(_CELLS_PER_ANSWER // len(getattr(model, "classes_", "value")), 1)
     most = sys.maxsize if model._joins_rows else most
     for table in read_batches(path, reading, notes, whole=model._joins_rows):
+        for name, cell in _unseen(model, table, unseen):
+            unseen[name] = (
+                f"{name!r} holds categories that the model does not know, such as {cell!r}"
+            )
         for start in range(0, max(len(table), 1), most):
             try:
                 yield model.predict_table(table[start : start + most])
@@ -77,8 +83,19 @@ def _streamed(model: Any, path: Path, reading: Reading) -> Iterator[pd.DataFrame
                 where = f" (counting from row {n_rows + start:,} of {path})" * bool(n_rows + start)
                 raise ValueError(f"{error}{where}") from None
         n_rows += len(table)
-    for text in notes:
+    for text in [*notes, *unseen.values()]:
         note(plain(f"{path}: {text}"))
+
+
+def _unseen(model: Any, table: pd.DataFrame, told: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """For each column that is not yet `told` of, a category that counts as missing."""
+    columns, table = model.columns_, model._selected(table, least_rows=0)
+    for index in np.flatnonzero(columns.nominal):
+        if (name := columns.names[index]) not in told:
+            cells = table.iloc[:, index].dropna()
+            cells = cells.drop_duplicates() if cells.dtype != object else cells[:1000]
+            if (unknown := np.isnan(columns.encode_column(index, cells))).any():
+                yield name, str(cells.iloc[unknown.argmax()])
 
 
 def rule_table(model: Any, output: Path | None) -> None:
@@ -115,12 +132,15 @@ def rules(model: Any, limit: int | None, output: Path | None) -> None:
 
 def explain(model: Any, path: Path, reading: Reading, row: int, top: int) -> None:
     n_rows = 0
-    for table in read_batches(path, reading, []):
+    notes: list[str] = []
+    for table in read_batches(path, reading, notes):
         if 0 <= row - n_rows < len(table):
             break
         n_rows += len(table)
     else:
         raise ValueError(f"there is no row {row}: the table has {n_rows} rows, counted from 0")
+    for text in notes:
+        note(plain(f"{path}: {text}"))
     query = model.columns_.select(table).iloc[[row - n_rows]]
     answer = model.predict_table(query).astype(object).iloc[0]
     cells = (f"{name} = {show(cell.iloc[0])}" for name, cell in query.items())

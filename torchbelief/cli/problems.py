@@ -11,7 +11,7 @@ from torchbelief.cli.messages import note, plain
 from torchbelief.estimators.grid import GridEstimator
 from torchbelief.tables.columns import Columns, Lookup, listing
 from torchbelief.tables.options import Reading
-from torchbelief.tables.reading import column_names, read_batches
+from torchbelief.tables.reading import read_batches, read_head
 from torchbelief.tables.unlearnable import is_identifier, why_unlearnable
 
 # Whole numbers with at most this many values are taken for classes.
@@ -57,7 +57,7 @@ def read_problem(
     if expert is not None:
         task = "regression" if is_regressor(expert) else "classification"
     reading = Reading(**options, worded=worded_columns(expert))
-    names = column_names(path, reading)
+    names = list(head := read_head(path, reading))
     target = find_column(names, target, "--target", path)
     split_by = split_by and find_column(names, split_by, "the splitting column", path)
     drop, keep, categorical, numeric = (
@@ -71,6 +71,7 @@ def read_problem(
         if is_identifier(name)
         and expert is None
         and name not in (*keep, *numeric, target, split_by)
+        and not head[name].astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]").any()
     ]
     texts += [*drop, *categorical, *[target] * (task == "classification")]
     texts += (
@@ -84,6 +85,9 @@ def read_problem(
     if table.empty:
         raise ValueError(f"{path} has no rows")
 
+    for name in filter(None, (target, split_by)):
+        if not all(map(pd.api.types.is_hashable, table[name][:1000])):
+            raise ValueError(f"{name!r} holds lists or records, where single values are needed")
     y, split = table[target], None if split_by is None else table[split_by]
     X = table.drop(columns=[target, *drop, *filter(None, [split_by])])
     if expert is not None:

@@ -15,6 +15,10 @@ _SPACES = " '\u00a0\u202f\u2019"
 # In codes this short, such as the genotypes AA, Aa and aa, letter case carries meaning.
 _LONGEST_CASED_CODE = 2
 _ACCOUNTANTS_MINUS = r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$"
+_WITH_UNIT = re.compile(
+    r"(?P<sign>[$€£¥]) ?-?[\d.,]+"
+    r"|-?(?:[\d.,' ]*\d(?: |(?=[%€°]))|\d*[.,]\d+)(?P<unit>(?![eE][-+\d])[^\d\s.,:/+-]\S{0,9})"
+)
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -33,6 +37,17 @@ def is_number(text: str) -> bool:
 
 def _without(cells: pa.ChunkedArray, gaps: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+
+
+def _without_unit(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """If all but the zeros have one currency sign or unit. A code such as 2A is left alone."""
+    others = cells.filter(pc.not_equal(cells, "0"))
+    if not len(others) or not (match := _WITH_UNIT.fullmatch(others[0].as_py())):
+        return cells
+    unit = match["sign"] or match["unit"]
+    if not pc.all((pc.starts_with if match["sign"] else pc.ends_with)(others, unit)).as_py():
+        return cells
+    return pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, ""))
 
 
 class TextColumn:
@@ -85,7 +100,7 @@ class TextColumn:
             len(numbers) / (len(numbers) + n_words),
             pc.count_distinct(self._values).as_py() - n_distinct,
         )
-        measured = n_distinct >= 8 and share >= (0.5 if n_spellings <= 3 else 0.8)
+        measured = n_distinct >= 8 and share >= (0.2 if n_spellings <= 3 else 0.8)
         return share >= 0.9 or measured or (n_words == 1 and len(numbers) >= 3)
 
     @cached_property
@@ -132,7 +147,7 @@ class TextColumn:
         cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
         if pc.any(pc.or_(pc.ends_with(cells, ")"), pc.ends_with(cells, "-"))).as_py():
             cells = pc.replace_substring_regex(cells, _ACCOUNTANTS_MINUS, r"-\1\2")
-        return pc.utf8_rtrim(cells, "% ") if pc.all(pc.ends_with(cells, "%")).as_py() else cells
+        return _without_unit(cells)
 
     @cached_property
     def _plain(self) -> pa.ChunkedArray | None:

@@ -106,7 +106,8 @@ def _describe(row: pyarrow.csv.InvalidRow, layout: Layout, last_row: str) -> str
         return f"a quote opens in the row {shown!r} and never closes"
     return (
         f"the row {shown!r} has {row.actual_columns} cells where the table has "
-        f"{row.expected_columns}, separated by {layout.separator!r}; mend it, or set --separator"
+        f"{row.expected_columns}, separated by {layout.separator!r}; mend it, or set --separator "
+        "or --skip-lines"
     )
 
 

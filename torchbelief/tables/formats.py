@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -47,9 +48,16 @@ def parquet_batches(part: tuple) -> Iterator[pd.DataFrame]:
     empty = True
     for batch in batches:
         empty = False
-        yield batch.to_pandas()
+        yield _as_frame(batch)
     if empty:
-        yield schema.empty_table().to_pandas()
+        yield _as_frame(schema.empty_table())
+
+
+def _as_frame(batch: Any) -> pd.DataFrame:
+    """An index with a name is a column like any other."""
+    table = batch.to_pandas()
+    named = [name for name in table.index.names if name is not None and name not in table]
+    return (table.reset_index(named) if named else table).reset_index(drop=True)
 
 
 def sheet_as_text(path: Path, name: str | None) -> tuple[str, list[str]]:

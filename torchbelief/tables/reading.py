@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,8 @@ from torchbelief.tables.delimited import Delimited
 from torchbelief.tables.options import Reading
 from torchbelief.tables.text import check_exists, open_text
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_HEAD_CHARACTERS = 2**18
+_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|合计|总计|平均):?", re.IGNORECASE)
+_HEAD_CHARACTERS, _HEAD_ROWS = 2**18, 100
 
 
 def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
@@ -75,16 +75,20 @@ def read_batches(
             yield from converter.frames(iter([_joined(blocks)]) if whole else blocks)
             return
         if whole:
-            parts = list(source)
-            source = [pd.concat(parts, ignore_index=isinstance(parts[0].index, pd.RangeIndex))]
+            source = [pd.concat(source, ignore_index=True)]
         yield from (retyped(table, reading) for table in source)
 
 
-def column_names(path: Path, reading: Reading) -> list[str]:
+def read_head(path: Path, reading: Reading) -> pd.DataFrame:
+    """Some first rows, with the cells of delimited text left as they were typed."""
     with _opened(path, reading, []) as (source, _):
         if not isinstance(source, Delimited):
-            return [*map(str, retyped(next(iter(source)), reading).columns)]
-        return [column.name for column in _columns(source, next(source.blocks()), None, 0)]
+            return retyped(next(iter(source)), reading).rename(columns=str)[:_HEAD_ROWS]
+        return _as_typed(source, next(source.blocks()))[:_HEAD_ROWS]
+
+
+def _as_typed(source: Delimited, block: list[pa.ChunkedArray]) -> pd.DataFrame:
+    return pa.table({own.name: own.cells for own in _columns(source, block, None, 0)}).to_pandas()
 
 
 def read_texts(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -92,8 +96,7 @@ def read_texts(path: str | os.PathLike[str]) -> pd.DataFrame:
     with _opened(Path(path), Reading(header=True), []) as (source, _):
         if not isinstance(source, Delimited):
             return pd.concat(source)
-        columns = _columns(source, _joined(source.blocks()), None, 0)
-        return pa.table({column.name: column.cells for column in columns}).to_pandas()
+        return _as_typed(source, _joined(source.blocks()))
 
 
 @contextmanager
@@ -139,6 +142,13 @@ def retyped(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     if reading.names is not None:
         table = table.set_axis(list(reading.names), axis=1)
     find = Lookup([*map(str, table.columns)]).find
+    for place, (_, cells) in enumerate(table.items() if reading.like is None else []):
+        if (
+            isinstance(cells.dtype, pd.StringDtype)
+            and cells[:100].str.fullmatch(r"-?\d+\.\d+").sum() > 8
+        ):
+            with suppress(ValueError):  # measurements that were saved as text
+                table.isetitem(place, pd.to_numeric(cells))
     for gap in reading.missing or ():
         table = table.mask(table.isin([gap, pd.to_numeric(gap, "coerce")]))
     for index in {*map(find, reading.as_text)} - {None}:
@@ -185,7 +195,7 @@ class _Converter:
             self._n_rows += len(table)
             self._sums = numbers.sum().add(self._sums, fill_value=0)
             if block is None and self._ends_in_totals(numbers, columns):
-                self._notes.append("passed over the last row, which holds totals")
+                self._notes.append("passed over the last row, which sums up the others")
                 table = table[:-1]
             yield table
         if n_empty := self._source.n_empty:
@@ -228,9 +238,10 @@ class _Converter:
         return pa.table(converted).to_pandas()
 
     def _ends_in_totals(self, numbers: pd.DataFrame, columns: list[TextColumn]) -> bool:
-        """Whether the last row says "total", and holds the sum of a column above it."""
+        """Whether the last row says "total", and holds the sum or the mean of a column."""
         last = (cell for column in columns for cell in column.cells[-1:].to_pylist())
         if self._n_rows < 3 or not any(map(_TOTAL.fullmatch, last)):
             return False
         totals = numbers.iloc[-1]
-        return bool(np.isclose((self._sums - totals)[totals.index], totals, rtol=1e-4).any())
+        sums = (self._sums - totals)[totals.index]
+        return bool(np.isclose([sums, sums / (self._n_rows - 1)], totals, rtol=1e-3).any())

@@ -12,7 +12,9 @@ import charset_normalizer
 _SAMPLE_BYTES = 1 << 16
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _WESTERN = ["utf_8", "cp1252"]
-_EASTERN = ["utf_8", "gb18030", "big5", "cp932", "cp1251"]
+_EASTERN = ["utf_8", "gb2312", "gb18030", "big5", "cp932", "cp1251"]
+# Few texts are valid in these by chance. The second is read as its superset.
+_SUREST = {"utf_8": "utf-8", "gb2312": "gb18030"}
 _FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z\x80-\xff])")
 
 
@@ -62,9 +64,15 @@ def _encoding_of(sample: bytes) -> str:
     # The library's guess among all encodings is poor on a table's few words, so it gets few.
     likely = _WIDE if is_wide else _EASTERN if _FOREIGN_WORD.search(sample) else _WESTERN
     readings = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=likely)
-    best = min(readings, key=lambda own: "utf_8" not in own.could_be_from_charset, default=None)
+    best = min(
+        readings,
+        key=lambda own: [name not in own.could_be_from_charset for name in _SUREST],
+        default=None,
+    )
     if best is None or "\0" in str(best):
         raise ValueError(
             "it holds NUL or other bytes that are not text, and is not named .xlsx or .parquet"
         )
-    return "utf-8" if "utf_8" in best.could_be_from_charset else best.encoding
+    return next(
+        (_SUREST[own] for own in _SUREST if own in best.could_be_from_charset), best.encoding
+    )

@@ -29,7 +29,8 @@ def is_identifier(name: str) -> bool:
 
 def why_unlearnable(name: str, cells: pd.Series) -> str | None:
     # pandas and R write the index without a name.
-    if is_identifier(name) or (name == "Unnamed: 0" and cells.is_unique):
+    is_measured = cells.dtype.kind == "f" and (cells % 1 > 0).any()  # ID is also an inner diameter
+    if (is_identifier(name) and not is_measured) or (name == "Unnamed: 0" and cells.is_unique):
         return "named as an identifier"
     known = cells.dropna()
     kind = pd.api.types.infer_dtype(known)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from torchbelief.files import replacing
 from torchbelief.tables.cells import is_number
-from torchbelief.tables.formats import PARQUET_SUFFIXES
+from torchbelief.tables.formats import PARQUET_SUFFIXES, SPREADSHEET_SUFFIXES
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Tables: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
@@ -20,8 +20,10 @@ Tables: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
 
 def write_table(tables: Tables, path: str | os.PathLike[str]) -> None:
     """Write Parquet or CSV, by the file's suffix. A failure leaves an existing file whole."""
+    if (suffix := Path(path).suffix.lower()) in (*SPREADSHEET_SUFFIXES, ".gz", ".tsv", ".arff"):
+        raise ValueError(f"cannot write a {suffix} file; name it .csv or .parquet")
     with replacing(path) as temporary, ExitStack() as stack:
-        if Path(path).suffix.lower() not in PARQUET_SUFFIXES:
+        if suffix not in PARQUET_SUFFIXES:
             write_csv(
                 tables, stack.enter_context(temporary.open("w", encoding="utf-8", newline=""))
             )
