@@ -39,14 +39,14 @@ def open_model(path: Path, device: str) -> Any:
 
 
 def reading_for(model: Any, reading: dict[str, Any]) -> Reading:
+    if getattr(model, "relations", None):
+        raise ValueError("this model links rows by their index labels, so predict in Python")
     return Reading(**reading, like=model.columns_, worded=worded_columns(model))
 
 
 def predict(
     model: Any, path: Path, reading: Reading, output: Path | None, scheduler: str | None
 ) -> None:
-    if getattr(model, "relations", None):
-        raise ValueError("this model links rows by their index labels, so predict in Python")
     set_if_known(model, verbose=False)
     if scheduler is None:
         answers: Any = _streamed(model, path, reading)
@@ -69,7 +69,7 @@ def _streamed(model: Any, path: Path, reading: Reading) -> Iterator[pd.DataFrame
     notes: list[str] = []
     unseen: dict[str, str] = {}
     n_rows = 0
-    most = max(_CELLS_PER_ANSWER // len(getattr(model, "classes_", "value")), 1)
+    most = max(_CELLS_PER_ANSWER // len(getattr(model, "classes_", [0])), 1)
     most = sys.maxsize if model._joins_rows else most
     for table in read_batches(path, reading, notes, whole=model._joins_rows):
         for name, cell in _unseen(model, table, unseen):
@@ -133,7 +133,7 @@ def rules(model: Any, limit: int | None, output: Path | None) -> None:
 def explain(model: Any, path: Path, reading: Reading, row: int, top: int) -> None:
     n_rows = 0
     notes: list[str] = []
-    for table in read_batches(path, reading, notes):
+    for table in read_batches(path, reading, notes, whole=model._joins_rows):
         if 0 <= row - n_rows < len(table):
             break
         n_rows += len(table)
@@ -141,9 +141,11 @@ def explain(model: Any, path: Path, reading: Reading, row: int, top: int) -> Non
         raise ValueError(f"there is no row {row}: the table has {n_rows} rows, counted from 0")
     for text in notes:
         note(plain(f"{path}: {text}"))
-    query = model.columns_.select(table).iloc[[row - n_rows]]
-    answer = model.predict_table(query).astype(object).iloc[0]
-    cells = (f"{name} = {show(cell.iloc[0])}" for name, cell in query.items())
+    query, place = model.columns_.select(table), row - n_rows
+    if not model._joins_rows:
+        query, place = query.iloc[[place]], 0
+    answer = model.predict_table(query).astype(object).iloc[place]
+    cells = (f"{name} = {show(cell.iloc[place])}" for name, cell in query.items())
     print(plain(f"row {row}: {', '.join(cells)}"))
     print(plain(f"prediction: {show(answer['prediction'])}"))
     if "status" in answer:
@@ -153,7 +155,7 @@ def explain(model: Any, path: Path, reading: Reading, row: int, top: int) -> Non
     else:
         _show_beliefs(answer)
 
-    behind = model.explain(query, top)
+    behind = model.explain(query, top).query(f"row == {place}")
     if len(behind):
         print(f"\nthese rules hold {behind['share'].sum():.1%} of the activation:")
     for rule in behind.itertuples():

@@ -64,24 +64,17 @@ def read_problem(
         [find_column(names, name, f"--{option}", path) for name in choices.get(option, [])]
         for option in ("drop", "keep", "categorical", "numeric")
     )
-    # An identifier may mix numbers and words, and 1.1 and 1.10 are two classes.
-    texts = [
-        name
-        for name in names
-        if is_identifier(name)
-        and expert is None
-        and name not in (*keep, *numeric, target, split_by)
-        and not head[name].astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]").any()
-    ]
-    texts += [*drop, *categorical, *[target] * (task == "classification")]
-    texts += (
-        []
-        if expert is None
-        else [own for own in _categorical(expert.columns_) if Lookup(names).find(own) is not None]
-    )
-    table = read_whole(path, replace(reading, as_text=texts, as_numbers=numeric)).rename(
-        columns=str
-    )
+    texts = [*drop, *categorical, *[target] * (task == "classification")]  # 1.1 is not 1.10
+    if expert is None:
+        texts += _identifiers(
+            head.drop(columns=[*keep, *numeric, target, *filter(None, [split_by])])
+        )
+    else:
+        texts += [
+            own for own in _categorical(expert.columns_) if Lookup(names).find(own) is not None
+        ]
+    reading = replace(reading, as_text=texts, as_numbers=numeric)
+    table = read_whole(path, reading).rename(columns=str)
     if table.empty:
         raise ValueError(f"{path} has no rows")
 
@@ -90,18 +83,11 @@ def read_problem(
             raise ValueError(f"{name!r} holds lists or records, where single values are needed")
     y, split = table[target], None if split_by is None else table[split_by]
     X = table.drop(columns=[target, *drop, *filter(None, [split_by])])
-    if expert is not None:
-        X = expert.columns_.select(X)
-    else:
-        reasons = {
-            name: why_unlearnable(name, X[name])
-            for name in X
-            if name not in (*keep, *categorical, *numeric)
-        }
-        for reason in dict.fromkeys(filter(None, reasons.values())):
-            left_out = [name for name, own in reasons.items() if own == reason]
-            note(f"not learning from {listing(left_out)}: {reason}; --keep overrides")
-            X = X.drop(columns=left_out)
+    X = (
+        expert.columns_.select(X)
+        if expert is not None
+        else _learnable(X, [*keep, *categorical, *numeric])
+    )
     if X.shape[1] == 0:
         raise ValueError(f"{path} has no column to learn from, besides {y.name!r}")
     if y.isna().any():
@@ -119,6 +105,20 @@ def read_problem(
     if task == "classification":
         y = _as_labels(y)
     return Problem(X, y, str(task), split)
+
+
+def _identifiers(head: pd.DataFrame) -> list[str]:
+    """They are read as text, since one may mix numbers and words. Measurements are none."""
+    named = [name for name in head if is_identifier(name)]
+    return [n for n in named if not head[n].astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]").any()]
+
+
+def _learnable(X: pd.DataFrame, kept: list[str]) -> pd.DataFrame:
+    reasons = {name: why_unlearnable(name, X[name]) for name in X if name not in kept}
+    for reason in dict.fromkeys(filter(None, reasons.values())):
+        left_out = [name for name, own in reasons.items() if own == reason]
+        note(f"not learning from {listing(left_out)}: {reason}; --keep overrides")
+    return X.drop(columns=[name for name, reason in reasons.items() if reason])
 
 
 def worded_columns(model: Any) -> list[str]:

@@ -143,16 +143,17 @@ class Grounded:
         on_host = use_kernel(self.model.backend, None if device.type == "cpu" else "it is on CUDA")
         values, dtype = self._observed_values(observed, device)
         held = np.full(self.n_targets, np.nan) if fixed is None else fixed.values[: self.n_targets]
-        known = np.concatenate([held, values.numpy(force=True)])
+        given = values.numpy(force=True) if observed else self.atoms.values[self.n_targets :]
+        known = np.concatenate([held, given])
         program = self._program(known, fixed is not None, device, on_host)
         options = {"tolerance": TOLERANCE, "max_iterations": MAX_ITERATIONS, **options}
         try:
             earlier = None if start is None else start.solved.solution
             solution = solver.solve(program, plain, earlier, parabola=parabola, **options)
         except Infeasible as error:
-            given = "the observations" if fixed is None else "the observations and the truth"
+            known_from = "the observations" if fixed is None else "the observations and the truth"
             raise ValueError(
-                f"the hard rules cannot all hold, given {given} and values from 0 to 1: "
+                f"the hard rules cannot all hold, given {known_from} and values from 0 to 1: "
                 f"{self.ground_rules.conflict(error.rows)}"
             ) from None
 
@@ -208,13 +209,14 @@ class Grounded:
         return program
 
     def _observed_values(self, observed: Observed, device: Any) -> tuple[Tensor, torch.dtype]:
-        """Of all atoms after the targets; and the dtype for results."""
-        before = self.atoms.values
+        """Of all atoms after the targets, or of none if none is new; and the dtype for results."""
+        before, dtype = self.atoms.values, self.model.weights.dtype
+        if not observed:
+            return torch.empty(0, dtype=torch.float64, device=device), dtype
+        if self._grounder.prune:
+            raise ValueError("a pruned grounding cannot take new observed values")
         values = torch.tensor(before[self.n_targets :], device=device)
-        dtype = self.model.weights.dtype
-        for name, given in (observed or {}).items():
-            if self._grounder.prune:
-                raise ValueError("a pruned grounding cannot take new observed values")
+        for name, given in observed.items():
             if (part := self.atoms.observations.get(name.upper())) is None:
                 raise ValueError(f"{name} had no observations when the model was grounded")
             given = given if isinstance(given, Tensor) else torch.tensor(np.asarray(given, float))
@@ -227,18 +229,20 @@ class Grounded:
             part.check_values(given.numpy(force=True))
             span = self.atoms.spans[name.upper(), "observations"]
             values[span.start - self.n_targets : span.stop - self.n_targets] = given
-        if observed:
-            after = np.concatenate([before[: self.n_targets], values.numpy(force=True)])
-            changed = [
-                ids[(after[ids] > 0) != (before[ids] > 0)] for ids in self._grounder.filtered_on
-            ]
-            changed += [ids[after[ids] != value] for ids, value in self._grounder.assumed]
-            if len(ids := np.concatenate([np.empty(0, int), *changed])):
-                raise ValueError(
-                    f"the value of {self.atoms.describe(ids[:1])[0]} decided which ground rules "
-                    "there are, in a filter or beside an unlisted target; ground again to change it"
-                )
+        self._refuse_other_grounding(
+            np.concatenate([before[: self.n_targets], values.numpy(force=True)])
+        )
         return values, dtype
+
+    def _refuse_other_grounding(self, after: np.ndarray) -> None:
+        before = self.atoms.values
+        changed = [ids[(after[ids] > 0) != (before[ids] > 0)] for ids in self._grounder.filtered_on]
+        changed += [ids[after[ids] != value] for ids, value in self._grounder.assumed]
+        if len(ids := np.concatenate([np.empty(0, int), *changed])):
+            raise ValueError(
+                f"the value of {self.atoms.describe(ids[:1])[0]} decided which ground rules "
+                "there are, in a filter or beside an unlisted target; ground again to change it"
+            )
 
     def _warn(self, program: Program) -> None:
         if len(program.unmet):
