@@ -2,6 +2,7 @@
 
 import _thread
 import itertools
+import signal
 import threading
 
 import numpy as np
@@ -200,7 +201,10 @@ def test_too_many_reducts(method):
     assert rough.reducts(X[:3], y[:3], method=method, limit=9).complete
 
 
-def test_ctrl_c_stops_a_search():
+def test_ctrl_c_stops_a_search(request):
+    # A background job ignores the signal, and the search would never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     random = np.random.default_rng(0)
     X, y = random.integers(0, 2, (150, 80)), random.integers(0, 2, 150)
     threading.Timer(0.3, _thread.interrupt_main).start()
