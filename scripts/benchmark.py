@@ -11,13 +11,21 @@ import platform
 from pathlib import Path
 
 import torch
-from benchmarks import ebrb_speed, evidence, files, functions, paths, psl, quality, rough, trained
+from benchmarks import (
+    commands,
+    ebrb_speed,
+    evidence,
+    files,
+    functions,
+    paths,
+    psl,
+    quality,
+    rough,
+    trained,
+)
 
-BENCHMARKS = {
-    name: run
-    for part in (trained, quality, ebrb_speed, evidence, rough, psl, files, paths, functions)
-    for name, run in part.BENCHMARKS.items()
-}
+PARTS = trained, quality, ebrb_speed, evidence, rough, psl, files, paths, functions, commands
+BENCHMARKS = {name: run for part in PARTS for name, run in part.BENCHMARKS.items()}
 NEED_DATA = {"accuracy", "ignorance", "reducts", "reducer_quality", "miner"}
 
 
@@ -34,8 +42,9 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on generated sizes")
-    parser.add_argument("--only", nargs="+", metavar="WORD", help="for estimators: parts of names")
+    parser.add_argument("--only", nargs="+", metavar="WORD", help="parts of the paths' names")
     parser.add_argument("--inputs", nargs="+", choices=paths.INPUTS, help="for estimators")
+    parser.add_argument("--every-input", action="store_true", help="a row for each path and input")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
