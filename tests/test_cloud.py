@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -12,10 +13,10 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import torchbelief as tb
-from torchbelief.rules import CloudBRB
+from torchbelief.rules import CloudBRB, cloud_membership
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.cloud_training import make_rules
-from torchbelief.rules.training import Examples
+from torchbelief.rules.examples import Examples
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +150,28 @@ def test_gaps_and_wild_readings_raise_ignorance(cloud, iris):
         assert_close(model.predict_belief(X * np.nan).ignorance, 1, 0)
         assert model.predict_belief(X + np.array([0, 0, 60, 0])).ignorance.min() > 0.5
         assert model.score(X * [np.nan, 1, 1, 1], y) > 0.9
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize(
+    "options", [{}, {"matching": "average"}, {"partition": "even"}, {"random_clouds": True}]
+)
+def test_coded_categories_answer_as_listed_ones_do(monkeypatch, device, options, gaps):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(900, 19))).add_prefix("x")
+    X["x1"], X["x5"] = (random.integers(0, n, 900).astype(str) for n in (40, 35))
+    y, X = X.x0 > 0, X.mask(random.random(X.shape) < gaps)
+    X.loc[899] = None
+    found = []
+    for most in 32, 99:
+        monkeypatch.setattr(cloud_membership, "_MOST_LISTED_CATEGORIES", most)
+        model = tb.CloudClassifier(learning=None, device=str(device), **options)
+        for own in model.fit(X[:600], y[:600]).module_.parameters():
+            own.data.copy_(torch.linspace(-1, 1, len(own)))
+        assert len(model.module_.memberships.coded) == 2 * (most == 32)
+        for backend in "auto", "torch":
+            table = model.set_params(backend=backend).predict_table(X[500:]).iloc[:, 1:]
+            assert_close(model.predict_table(X[500:501]).iloc[:, 1:], table[:1], 1e-6)
+            found.append(table)
+    for table in found[:-1]:
+        assert_close(table, found[-1], 1e-4)

@@ -17,7 +17,11 @@ from sklearn.model_selection import train_test_split
 
 import torchbelief as tb
 from torchbelief.rules import About, Among, CompactBRB
+from torchbelief.rules.compact_definition import Definition
 from torchbelief.rules.compact_fused import Fused
+from torchbelief.rules.compact_training import sparsity
+from torchbelief.rules.examples import Examples
+from torchbelief.rules.loss import Loss
 
 REFERENCES = [[0.0, 1.0, 5.0], None, [-2.0, 2.0], None]
 
@@ -210,11 +214,38 @@ def test_a_tiny_table_is_learned_exactly(device, copies):
 def test_the_kernels_strain_is_its_definition():
     module, rows = CompactBRB(*random_rules(3)[:2], REFERENCES), torch.tensor(random_rows(3, 100))
     parameters, strain = list(module.conditions.parameters()), torch.linspace(0, 0.02, 100)
-    fused = torch.autograd.grad(0 * Fused(module)(rows, strain).sum(), parameters)
-    costs = module.conditions.costs(module.conditions.attributes.arrange(rows))
-    each = (module.activations(costs).detach() * costs.clamp(min=1).log().sum(2)).sum(1)
+    fused = Fused(module).pull_back(rows, np.zeros((4, 100), np.float32), strain.numpy())[:3]
+    rules = Definition(module)
+    costs = rules.costs(module.conditions.attributes.arrange(rows))
+    each = (rules.activations(costs).detach() * costs.clamp(min=1).log().sum(1).T).sum(1)
     for own, exact in zip(fused, torch.autograd.grad(each @ strain, parameters), strict=True):
         assert_close(own, exact, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["classes", "probabilities", "values"])
+def test_the_losss_slope_is_autograds(kind):
+    torch.manual_seed(0)
+    shares, targets = torch.rand(2, 4, 9).softmax(1).requires_grad_(), torch.arange(9.0) % 3
+    examples = Examples(torch.empty(9, 0), targets, torch.ones(9), torch.rand(9))
+    loss = Loss(examples, torch.tensor([0, 0.5, 2]) if kind == "values" else None, torch.float32)
+    batch = loss.lesson(examples).take(slice(None))
+    if kind == "probabilities":
+        batch = batch._replace(goals=torch.rand(9, 3).softmax(1))
+    value, gradient = loss.slope(shares.detach().numpy(), batch)
+    assert_close(value, loss(shares, batch), 1e-6)
+    assert_close(gradient, torch.autograd.grad(loss(shares, batch).sum(), shares)[0], 1e-6)
+
+
+def test_the_lassos_gradient_is_that_of_its_value():
+    module = CompactBRB(*random_rules(3)[:2], REFERENCES, dtype=torch.float64)
+    values = [own.detach().numpy() for own in module.conditions.parameters()]
+    penalty, gradients = sparsity(module, 0.3), list(map(np.zeros_like, values))
+    before, random = penalty(gradients), np.random.default_rng(0)
+    for own, gradient in zip(values, gradients, strict=True):
+        own += (move := random.normal(size=own.shape) * 1e-7)
+        after = penalty(list(map(np.zeros_like, values)))
+        assert after - before == pytest.approx((move * gradient).sum(), rel=1e-4, abs=1e-14)
+        before = after
 
 
 def test_a_printed_threshold_is_where_the_answer_changes():

@@ -13,7 +13,11 @@ from sklearn.datasets import load_iris
 
 import torchbelief as tb
 from torchbelief.rules import BRB
+from torchbelief.rules.descent import descend, slope_of
+from torchbelief.rules.examples import Examples
 from torchbelief.rules.grid_definition import Definition
+from torchbelief.rules.grid_training import PARTS, Misfit
+from torchbelief.rules.loss import Loss
 
 
 @pytest.mark.parametrize(
@@ -169,11 +173,42 @@ def test_a_hierarchy_trains_with_a_network(device):
         return top([low(network(x[:, :2]).tanh()), x[:, 2]]).belief
 
     rates = dict.fromkeys(parts.parameters(), 0.2)
-    tb.rules.training.descend(
-        lambda: torch.nn.functional.nll_loss((beliefs() + 1e-6).log(), y), rates, 120
-    )
+
+    def loss():
+        return torch.nn.functional.nll_loss((beliefs() + 1e-6).log(), y)
+
+    descend(lambda: slope_of(loss, list(rates)), rates, 120)
     assert (beliefs().argmax(1) == y).float().mean() > 0.95
     assert not torch.equal(network.weight, before)
+
+
+@given(st.integers(0, 10**6), st.booleans(), st.sampled_from([24, 16]))
+def test_the_training_kernel_has_the_definitions_gradients(seed, regression, n_rules):
+    random = np.random.default_rng(seed)
+    references = [3, [0, 1, 3, 4], [-1, 1], [5.0]]
+    named = random.permutation(list(np.ndindex(3, 4, 2, 1)))[:n_rules]
+    beliefs = random.dirichlet(np.ones(3), n_rules) * random.choice([1, 0.6], (n_rules, 1))
+    grades = [0, 1, 2] if regression else None
+    copies = BRB(named, beliefs, references, utilities=grades, dtype=torch.float64)
+    for name, *_ in PARTS.values():
+        owner, _, leaf = name.rpartition(".")
+        own = copies.get_parameter(name).detach()
+        noise = random.normal(size=(2, *own.shape)) * 0.3
+        noise[0] = 0  # so that the attribute weights tie for the largest
+        setattr(copies.get_submodule(owner), leaf, torch.nn.Parameter(own + torch.tensor(noise)))
+    rows = random.uniform([0, -1, -1.5, 4], [3, 5, 1.5, 6], (30, 4))
+    rows[:, 0], rows[random.random(rows.shape) < 0.1] = rows[:, 0].astype(int), np.nan
+    fields = rows, random.integers(0, 3, 30), np.ones(30), random.random(30)
+    examples = Examples(*(torch.tensor(own, dtype=torch.float64) for own in fields))
+    loss = Loss(examples, copies.utilities, torch.float64)
+    misfit, batch = Misfit(copies, loss, examples.rows), loss.lesson(examples).take(slice(None))
+    assert misfit.fused
+    with torch.no_grad():
+        value, gradients = misfit.slope(batch)
+    misfit.fused = False
+    exact = misfit.slope(batch)
+    for own, expected in zip([value, *gradients], [exact[0], *exact[1]], strict=True):
+        assert_close(own, expected, 1e-5)
 
 
 def test_seven_rules_fit_x_sin_x_squared(device):

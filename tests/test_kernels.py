@@ -134,6 +134,7 @@ def test_the_kernel_runs_by_default_and_only_where_it_can(tensor, monkeypatch, d
     module, queries = rule_base(tensor, 40, [GRID] * 2), tensor(draw(1, 5, [GRID] * 2))
     kernel, calls = ebrb_fused.kernel_for(device), []
     monkeypatch.setattr(kernel, "infer", lambda *a, run=kernel.infer: calls.append(1) or run(*a))
+    module.matching = "reciprocal"
     with torch.enable_grad(), pytest.raises(ValueError, match="no gradients"):
         module(queries)
     with pytest.raises(ValueError, match="float32"):

@@ -38,12 +38,13 @@ def test_every_model_is_drawn_with_hostile_names(model, plots):
 
 def test_drawn_conditions_are_the_modules(plots):
     from torchbelief.plot.profiles import profiles
+    from torchbelief.rules.compact_definition import Definition
 
     X = plots[0][["depth"]] ** 2
     model = tb.CompactBRBClassifier(n_steps=100).fit(X, plots[1])
     (profile,) = profiles(model, np.arange(model.n_rules_))
     rows = model.module_.conditions.attributes.references.new_tensor(profile.axis[:, None])
-    costs = model.module_.conditions.costs(rows)[:, :, 0].T
+    costs = Definition(model.module_).costs(rows)[:, 0]
     assert_close(np.nan_to_num(profile.matches, nan=1), 2**-costs, 1e-3)
 
 

@@ -210,4 +210,4 @@ class EBRBRegressor(EBRBEstimator, BeliefRegressor):
     def _conclusions(self, targets: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
         grades = self.grades_
         targets = targets.clip(grades[0], grades[-1])
-        return targets, [f"about {text}" for text in format_numbers(targets, grades.tolist())]
+        return targets, format_numbers(targets, grades.tolist(), "about ")

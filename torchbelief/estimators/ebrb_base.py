@@ -16,10 +16,10 @@ from torchbelief.estimators.references import per_column, references_for
 from torchbelief.estimators.rule_text import premises, rule_frame
 from torchbelief.rules import EBRB
 from torchbelief.rules.attributes import SPACINGS
+from torchbelief.rules.descent import recorded
 from torchbelief.rules.ebrb_tuning import choose_second_pass, learn_matching
 from torchbelief.rules.inconsistency import liu_weights
 from torchbelief.rules.leave_one_out import merge_copies, twins_are_evidence
-from torchbelief.rules.training import recorded
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import listing, to_numbers
 

@@ -20,7 +20,8 @@ from torchbelief.estimators.labels import (
 from torchbelief.estimators.references import check_span, grades_for, references_for
 from torchbelief.rules.attributes import SPACINGS, without_strays
 from torchbelief.rules.base import RuleBase
-from torchbelief.rules.training import Examples, recorded
+from torchbelief.rules.descent import recorded
+from torchbelief.rules.examples import Examples
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import check_choice, listing
 from torchbelief.tables.phrases import Terms

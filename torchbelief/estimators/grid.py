@@ -16,9 +16,9 @@ from torchbelief.estimators.grid_inputs import encode_uncertain
 from torchbelief.estimators.rule_text import level_names
 from torchbelief.estimators.tabled import TabledEstimator
 from torchbelief.rules import BRB, grid_start, grid_training
+from torchbelief.rules.examples import Examples
 from torchbelief.rules.grid_layout import check_size
 from torchbelief.rules.rounding import shortened
-from torchbelief.rules.training import Examples
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import check_choice, listing
 from torchbelief.tables.phrases import Terms, write_number
@@ -54,12 +54,12 @@ class GridEstimator(TabledEstimator):
         return inputs.to_numpy(self.module_.attribute_weights)
 
     def _encode(self, table: Any, first_row: int) -> np.ndarray:
-        if isinstance(table, np.ndarray) and table.dtype.kind in "iufb":
-            return super()._encode(table, first_row)
-        return encode_uncertain(table, self.columns_, self._terms(), first_row)
+        return encode_uncertain(table, self.columns_, self._terms, first_row)
 
     def _encode_examples(self, table: Any, columns: Columns, start: Start | None) -> np.ndarray:
-        return encode_uncertain(table, columns, start.terms, 0) if start else columns.encode(table)
+        if start is None:
+            return columns.encode(table)
+        return encode_uncertain(table, columns, lambda: start.terms, 0)
 
     def _train(self, job: Job) -> Trained:
         learn = list(grid_training.PARTS) if self.learn == "all" else self.learn
@@ -154,10 +154,11 @@ class GridEstimator(TabledEstimator):
         return self.module_.reference_lists()
 
     def _premises(self, rules: np.ndarray) -> tuple[list[str], Any]:
-        arguments = self.module_.arguments()
-        named, joins = (
-            inputs.to_numpy(arguments[n])[rules] for n in ("antecedents", "disjunctive")
-        )
+        module = self.module_
+        named = inputs.to_numpy(module.antecedents)[rules][
+            :, module.attributes.order.argsort().tolist()
+        ]
+        joins = inputs.to_numpy(module.disjunctive)[rules].tolist()
         conditions = [
             np.array([*(f"{name} is {text}" for text in _in_words(terms)), ""], dtype=object)[
                 column

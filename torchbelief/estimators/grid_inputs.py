@@ -1,6 +1,6 @@
 """Uncertain cells in a grid's input: a term, a dict, or text like ``low = 0.6; high = 0.3``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,12 +14,15 @@ from torchbelief.tables.rule_table import SUM_SLACK
 
 
 def encode_uncertain(
-    table: Any, columns: Columns, terms: Sequence[Terms], first_row: int
+    table: Any, columns: Columns, find_terms: Callable[[], Sequence[Terms]], first_row: int
 ) -> np.ndarray:
     """`Columns.encode`; with uncertain cells, as the wide rows of `BRB.pack`."""
-    if isinstance(table, np.ndarray) and table.dtype.kind in "iufb":
-        return columns.encode(table, first_row)
-    table, beliefs = pd.DataFrame(table).copy(deep=False), {}
+    nominal = columns.nominal
+    if (columns.holds_numbers(table) | nominal).all():
+        values = columns.encode(table, first_row)
+        if not np.isnan(values[:, nominal]).any():  # an uncertain cell is no known category
+            return values
+    table, terms, beliefs = pd.DataFrame(table).copy(deep=False), find_terms(), {}
     for index, own in enumerate(terms):
         column = table.iloc[:, index]
         if column.dtype.kind in "iufb":

@@ -17,15 +17,14 @@ _LEAST_BELIEF_SHOWN = 0.005
 _LEVELS = ("low", "high"), ("very low", "very high"), ("lowest", "highest")
 
 
-def format_numbers(values: np.ndarray, grid: Sequence[float]) -> list[str]:
+def format_numbers(values: np.ndarray, grid: Sequence[float], prefix: str) -> list[str]:
     """Five significant digits, or more where an offset would hide the differences along `grid`."""
     step = np.diff(grid).min(initial=np.inf)
     digits = np.log10(np.maximum(np.abs(values) / step, 1)).astype(int) + 4
     wholes = np.log10(np.maximum(np.abs(values), 1)).astype(int) + 1
     digits = np.maximum(digits, np.where(wholes < 16, wholes, 0)).clip(_DIGITS, 15)
-    return [
-        f"{value + 0.0:.{n}g}" for value, n in zip(values.tolist(), digits.tolist(), strict=True)
-    ]
+    form = prefix.replace("%", "%%") + "%.*g"
+    return list(map(form.__mod__, zip(digits.tolist(), (values + 0.0).tolist(), strict=True)))
 
 
 def premises(
@@ -44,7 +43,7 @@ def premises(
         if categories is not None:
             texts = [f"{name} is {categories[int(code)]}" for code in values]
         else:
-            texts = [f"{name} is about {text}" for text in format_numbers(values, grid or [])]
+            texts = format_numbers(values, grid or [], f"{name} is about ")
         conditions.append(np.array([*texts, ""], dtype=object)[cells].tolist())
     joined = [" AND ".join(filter(None, row)) for row in zip(*conditions, strict=True)]
     return joined, (~np.isnan(rows[:, shown])).sum(1)
@@ -70,9 +69,11 @@ def conclusions(
     else:
         values, parts = grades[beliefs.argmax(1)], [[] for _ in beliefs]
         rules, classes = (beliefs >= _LEAST_BELIEF_SHOWN).nonzero()
-        for index in np.argsort(-beliefs[rules, classes], kind="stable"):
-            rule, grade = rules[index], classes[index]
-            parts[rule].append(f"{grades[grade]} {beliefs[rule, grade]:.2f}")
+        names, shown = [f"{grade}" for grade in grades], beliefs[rules, classes]
+        order = np.argsort(-shown, kind="stable")
+        entries = (field[order].tolist() for field in (rules, classes, shown))
+        for rule, grade, belief in zip(*entries, strict=True):
+            parts[rule].append(f"{names[grade]} {belief:.2f}")
     return values, [
         ", ".join(own) + f" (ignorance {rest:.2f})" * (rest >= _LEAST_BELIEF_SHOWN)
         if own

@@ -145,13 +145,14 @@ class TabledEstimator(TrainedEstimator):
         return self.classes_.tolist()
 
     def _describe(self, rules: np.ndarray) -> pd.DataFrame:
-        consequents = self.module_.consequents.arguments()
+        consequents = self.module_.consequents
+        chosen = consequents.arguments(torch.from_numpy(rules).to(consequents.totals.device))
         beliefs, weights, utilities = (
-            inputs.to_numpy(consequents[name]) for name in ("beliefs", "rule_weights", "utilities")
+            inputs.to_numpy(chosen[name]) for name in ("beliefs", "rule_weights", "utilities")
         )
         grades = self.classes_ if utilities is None else utilities
-        values, texts = conclusions(beliefs[rules], grades, is_regressor(self))
-        frame = rule_frame(rules, *self._premises(rules), values, texts, weights[rules])
+        values, texts = conclusions(beliefs, grades, is_regressor(self))
+        frame = rule_frame(rules, *self._premises(rules), values, texts, weights)
         if "rules" in self.wording_:
             frame["name"] = [self.wording_["rules"][rule] for rule in rules]
         return frame

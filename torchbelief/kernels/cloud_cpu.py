@@ -1,13 +1,21 @@
-"""A cloud rule base on the CPU: 64 rows at a time pass over all rules."""
+"""A cloud rule base on the CPU: a block of 64 rows, one in each lane, passes over all rules.
+
+A rule's conditions each add up one column of a *table*. A coded attribute has three columns at the
+table's end: the row's code, and the values of the same category and of another.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from torchbelief.kernels.bits import pop_bit
 from torchbelief.kernels.lanes import (
     Lanes,
     exp2,
+    lanes_below,
     load,
     log2,
     maximum,
@@ -16,17 +24,24 @@ from torchbelief.kernels.lanes import (
     store,
     where_below,
 )
-from torchbelief.kernels.runtime import helper, kernel, run_in_parts
+from torchbelief.kernels.runtime import aligned, helper, kernel, reducing_helper, run_in_parts
 from torchbelief.kernels.tiles import WIDTH
 
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 _EPSILON = float(np.finfo(np.float32).eps)
-# Float32 sums of this many terms are added up in float64.
-_RULES_PER_SUM = 256
+# WIDTH rules read this many attributes at a time, whose columns then stay in the cache.
+_PART = 16
+# Float32 sums over this many rules are added up in float64.
+_RULES_PER_SUM = 4 * WIDTH
+_LEAST_LOG = -60.0
+
+
+class Conditions(NamedTuple):
+    slots: Any  # (R, T): the column that each condition reads
+    codes: Any  # (R, C): the category of each coded attribute, or -1
 
 
 class Rules(NamedTuple):
-    slots: Any  # (R, T): the column of a table that each condition reads
     weights: Any  # (R,)
     totals: Any  # (R,): of the beliefs
     starts: Any  # (R + 1,): of each rule's beliefs that are not zero
@@ -37,77 +52,146 @@ class Rules(NamedTuple):
 
 
 def support(
-    rules: Rules, table: np.ndarray, shares: np.ndarray | None, n_grades: int
-) -> np.ndarray:
-    """(Q, N). A rule matches by the sum of its slots in `table`, over that in `shares`."""
+    conditions: Conditions, rules: Rules, table: Tensor, shares: Tensor | None, n_grades: int
+) -> Tensor:
+    """(Q, N). A rule matches by its sum in `table`, over that in `shares`, which is at most 1."""
     blocks = _in_blocks(table)
     others = blocks[:0] if shares is None else _in_blocks(shares)
     output = np.zeros((len(blocks), n_grades, WIDTH))
 
     def task(first: int, last: int) -> None:
-        scratch = np.zeros((n_grades, WIDTH), np.float32)
-        _support(rules, blocks[first:last], others[first:last], scratch, output[first:last])
+        scratch = aligned(2, WIDTH, WIDTH), aligned(n_grades, WIDTH)
+        scratch[1].fill(0)
+        own = blocks[first:last], others[first:last]
+        _support(conditions, rules, *own, *scratch, output[first:last])
 
-    run_in_parts(task, len(blocks), WIDTH * (rules.slots.size + 40 * len(rules.grades)), 2**10)
-    return output.transpose(0, 2, 1).reshape(-1, n_grades)[: len(table)].astype(np.float32)
+    run_in_parts(task, len(blocks), WIDTH * (conditions.slots.size + 40 * len(rules.grades)), 2**10)
+    by_row = output.transpose(0, 2, 1).reshape(-1, n_grades)[: len(table)]
+    return torch.from_numpy(by_row.astype(np.float32))
 
 
-def least_sums(slots: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """(Q,): the least sum over a rule's slots."""
+def least_sums(conditions: Conditions, table: Tensor) -> Tensor:
+    """(Q,): the least of the rules' sums."""
     blocks = _in_blocks(table)
     output = np.empty((len(blocks), WIDTH), np.float32)
 
     def task(first: int, last: int) -> None:
-        _least_sums(slots, blocks[first:last], output[first:last])
+        _least_sums(conditions, blocks[first:last], aligned(WIDTH, WIDTH), output[first:last])
 
-    run_in_parts(task, len(blocks), WIDTH * slots.size, 2**10)
-    return output.ravel()[: len(table)]
+    run_in_parts(task, len(blocks), WIDTH * conditions.slots.size, 2**10)
+    return torch.from_numpy(output.ravel()[: len(table)])
 
 
-def _in_blocks(table: np.ndarray) -> np.ndarray:
-    padded = np.zeros((-(-len(table) // WIDTH) * WIDTH, table.shape[1]), np.float32)
-    padded[: len(table)] = table
-    return np.ascontiguousarray(padded.reshape(-1, WIDTH, table.shape[1]).transpose(0, 2, 1))
+def _in_blocks(table: Tensor) -> np.ndarray:
+    """(blocks, columns, WIDTH), where spare lanes repeat the last row; a lone row has one lane."""
+    columns, width = table.T, 1 if len(table) == 1 else WIDTH
+    if spare := -len(table) % width:
+        columns = torch.cat([columns, columns[:, -1:].expand(-1, spare)], 1)
+    return columns.unflatten(1, (-1, width)).transpose(0, 1).contiguous().numpy(force=True)
 
 
 @helper
-def _sum(block: Any, slots: Any) -> Lanes:
-    total = splat(0.0)
+def _column(block: Any, index: int) -> Lanes:
+    return splat(block[index, 0]) if block.shape[1] == 1 else load(block, index)
+
+
+@reducing_helper
+def _add_slots(start: Lanes, block: Any, slots: Any) -> Lanes:
+    if block.shape[1] == 1:
+        lone = np.float32(0)
+        for index in range(len(slots)):
+            lone += block[slots[index], 0]
+        return start + lone
+    part = splat(0.0)
     for slot in slots:
-        total = total + load(block, slot)
-    return total
+        part = part + load(block, slot)
+    return start + part
+
+
+@helper
+def _sums(conditions: Conditions, block: Any, first: int, floor: float, sums: Any) -> Any:
+    """Fill in the sums of WIDTH rules, and return a bit for each.
+
+    A rule is left out if its coded attributes alone put every row at `floor` or below.
+    """
+    (n_rules, n_coded), kept = conditions.codes.shape, np.uint64(0)
+    for index in range(min(WIDTH, n_rules - first)):
+        own = splat(0.0)
+        for attribute in range(n_coded):
+            code, column = (
+                conditions.codes[first + index, attribute],
+                len(block) - 3 * (attribute + 1),
+            )
+            if code >= 0:
+                gap, same = _column(block, column) - code, _column(block, column + 1)
+                own = own + where_below(gap * gap, 0.5, same, _column(block, column + 2))
+        if lanes_below(floor, own):
+            kept |= np.uint64(1) << np.uint64(index)
+            store(sums, index, own)
+    n_attributes = conditions.slots.shape[1]
+    size = n_attributes if block.shape[1] == 1 else _PART
+    for start in range(0, n_attributes, size):
+        waiting = kept
+        while waiting:
+            index, waiting = pop_bit(waiting)
+            slots = conditions.slots[first + index, start : start + size]
+            store(sums, index, _add_slots(load(sums, index), block, slots))
+    return kept
 
 
 @kernel
-def _least_sums(slots: Any, blocks: Any, output: Any) -> None:
-    for index in range(len(blocks)):
+def _least_sums(conditions: Conditions, blocks: Any, sums: Any, output: Any) -> None:
+    for block in range(len(blocks)):
         best = splat(np.inf)
-        for rule in range(len(slots)):
-            best = minimum(best, _sum(blocks[index], slots[rule]))
-        store(output, index, best)
+        for first in range(0, len(conditions.slots), WIDTH):
+            kept = _sums(conditions, blocks[block], first, -np.inf, sums)
+            while kept:
+                index, kept = pop_bit(kept)
+                best = minimum(best, load(sums, index))
+        store(output, block, best)
+
+
+@helper
+def _add_rule(rules: Rules, rule: int, match: Lanes, sums: Any) -> None:
+    activation = where_below(rules.threshold, match, match * rules.weights[rule], 0.0)
+    odds = activation / maximum(1.0 - activation * rules.totals[rule], _EPSILON)
+    for entry in range(rules.starts[rule], rules.starts[rule + 1]):
+        term, grade = odds * rules.beliefs[entry], rules.grades[entry]
+        # Under 1/32 a series keeps the digits that 1 + term would lose.
+        small = maximum(term, 1e-9)
+        logarithm = term * (1.0 - small * (0.5 - small * (1 / 3 - small * 0.25)))
+        if lanes_below(1 / 32, term):
+            logarithm = where_below(1 / 32, term, log2(term + 1.0) * _LN_2, logarithm)
+        store(sums, grade, load(sums, grade) + logarithm)
 
 
 @kernel
-def _support(rules: Rules, blocks: Any, shares: Any, sums: Any, output: Any) -> None:
-    for index in range(len(blocks)):
-        for rule in range(len(rules.slots)):
-            match = _sum(blocks[index], rules.slots[rule])
-            if len(shares):
-                share = _sum(shares[index], rules.slots[rule])
-                match = where_below(0.0, share, match / maximum(share, 1e-30), -60.0)
-            if rules.geometric:
-                match = exp2(maximum(match, -60.0) * _LOG2_E, 0.0)
-            activation = where_below(rules.threshold, match, match * rules.weights[rule], 0.0)
-            odds = activation / maximum(1.0 - activation * rules.totals[rule], _EPSILON)
-            for entry in range(rules.starts[rule], rules.starts[rule + 1]):
-                term, grade = odds * rules.beliefs[entry], rules.grades[entry]
-                # Under 1/32 a series keeps the digits that 1 + term would lose.
-                small = maximum(term, 1e-9)
-                series = term * (1.0 - small * (0.5 - small * (1 / 3 - small * 0.25)))
-                logarithm = where_below(term, 1 / 32, series, log2(term + 1.0) * _LN_2)
-                store(sums, grade, load(sums, grade) + logarithm)
-            if rule % _RULES_PER_SUM == 0 or rule == len(rules.slots) - 1:
+def _support(
+    conditions: Conditions,
+    rules: Rules,
+    blocks: Any,
+    shares: Any,
+    matches: Any,
+    sums: Any,
+    output: Any,
+) -> None:
+    n_rules, floor = len(conditions.slots), _LEAST_LOG if rules.geometric else -np.inf
+    for block in range(len(blocks)):
+        for first in range(0, n_rules, WIDTH):
+            kept = _sums(conditions, blocks[block], first, floor, matches[0])
+            if len(shares) and kept:
+                _sums(conditions, shares[block], first, -np.inf, matches[1])
+            while kept:
+                index, kept = pop_bit(kept)
+                match = load(matches[0], index)
+                if len(shares):
+                    share = load(matches[1], index)
+                    match = where_below(0.0, share, match / maximum(share, 1e-30), _LEAST_LOG)
+                if rules.geometric:
+                    match = exp2(maximum(match, _LEAST_LOG) * _LOG2_E, 0.0)
+                _add_rule(rules, first + index, match, sums)
+            if first % _RULES_PER_SUM == 0 or first + WIDTH >= n_rules:
                 for grade in range(len(sums)):
                     for lane in range(WIDTH):
-                        output[index, grade, lane] += sums[grade, lane]
+                        output[block, grade, lane] += sums[grade, lane]
                         sums[grade, lane] = 0.0

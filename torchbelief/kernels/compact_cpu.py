@@ -9,6 +9,7 @@ column of the plausibilities is the rule's ignorance; a belief is its E less tha
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from torchbelief.kernels.lanes import (
     total,
     where_below,
 )
-from torchbelief.kernels.runtime import helper, kernel, run_in_parts
+from torchbelief.kernels.runtime import aligned, helper, kernel, run_in_parts
 from torchbelief.kernels.tiles import WIDTH
 
 # Positions lie in [0, 1]; this one marks a gap.
@@ -145,14 +146,14 @@ class Plan:
 
     def _scratch(self, rules: Rules) -> _Scratch:
         n_attributes, (n_rules, n_columns) = len(self._layout.column), rules.plausibility.shape
-        return _Scratch(
-            np.empty((n_attributes, WIDTH), np.float32),
-            np.empty((n_attributes, WIDTH), np.uint32),
-            np.empty(n_attributes, np.bool_),
-            np.empty((2, WIDTH)),
-            np.empty(WIDTH, np.float32),
-            *(np.empty((n, WIDTH), np.float32) for n in (n_rules, n_rules, n_columns, n_columns)),
-        )
+        edges = [
+            0,
+            *accumulate([n_attributes, n_attributes, n_rules, n_rules, n_columns, n_columns]),
+        ]
+        lanes = aligned(edges[-1] + 1, WIDTH)
+        position, slot, *rest = (lanes[start:stop] for start, stop in pairwise(edges))
+        others = np.empty(n_attributes, np.bool_), np.empty((2, WIDTH)), lanes[-1]
+        return _Scratch(position, slot.view(np.uint32), *others, *rest)
 
 
 @helper

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchbelief.kernels.bits import pop_bit
-from torchbelief.kernels.costs_cpu import distance_bounds, tile_costs, work_per_row
+from torchbelief.kernels.costs_cpu import PART, Block, distance_bounds, in_blocks, tile_costs
 from torchbelief.kernels.lanes import (
     Lanes,
     exp2,
@@ -25,7 +25,7 @@ from torchbelief.kernels.lanes import (
     total,
     where_below,
 )
-from torchbelief.kernels.runtime import as_arrays, helper, kernel, run_in_parts
+from torchbelief.kernels.runtime import as_arrays, helper, kernel
 from torchbelief.kernels.tiles import (
     GAUSSIAN,
     HEAVY,
@@ -38,9 +38,9 @@ from torchbelief.kernels.tiles import (
 )
 
 _BLOCK = 2048
-# The best rule's activation is held at 2**_LIFT and those under 2**_FLUSH become 0, so that every
+# The best rule's activation is held at 2**LIFT and those under 2**_FLUSH become 0, so that every
 # cube is a normal float32. Subnormal arithmetic is very slow on some processors.
-_LIFT, _FLUSH = np.float32(20), np.float32(-40)
+LIFT, _FLUSH = np.float32(20), np.float32(-40)
 
 
 class _Scratch(NamedTuple):
@@ -58,29 +58,37 @@ class _Skipping(NamedTuple):
     margin: Any  # tiles that cost this much more than `heavy_cost` are skipped
 
 
+_NO_SKIPPING = _Skipping(np.float32(0), np.float32(np.inf))
+
+
 def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: float) -> Output:
     """Run the kernel. Skipped tiles hold less than `tolerance` of a query's total activation."""
     n_grades = len(tiles.grade_start) - 1
     result = Output.empty(tiles, queries)
-    rules, rows, settings, output = map(as_arrays, (tiles, queries, activation, result))
+    rules, settings, output = map(as_arrays, (tiles, activation, result))
     skipping = _skipping(rules, settings, tolerance)
 
-    def task(first: int, last: int) -> None:
-        block = last - first
+    def task(block: Block, span: slice) -> None:
+        n_rows = len(block.slot)
         scratch = _Scratch(
-            np.empty((n_grades, block, 3)),
-            np.empty(block, np.float32),
-            np.empty((block, len(rules.boxes)), np.uint64),
-            np.empty((math.ceil(block / WIDTH), WIDTH), np.uint64),
+            np.empty((n_grades, n_rows, 3)),
+            np.empty(n_rows, np.float32),
+            np.empty((n_rows, len(rules.boxes)), np.uint64),
+            np.empty((math.ceil(n_rows / WIDTH), WIDTH), np.uint64),
             np.empty(WIDTH, np.float32),
         )
-        _infer_block(rules, rows, settings, skipping, first, last, scratch, output)
+        own = _NO_SKIPPING if len(block.distance) else skipping
+        _infer_block(rules, block, settings, own, scratch, Output(*(f[span] for f in output)))
 
     # With very many classes, smaller blocks keep the sums small.
-    run_in_parts(
-        task, len(queries.slot), work_per_row(tiles, queries), min(_BLOCK, 2**19 // n_grades + 1)
-    )
+    in_blocks(task, rules, queries, min(_BLOCK, 2**19 // n_grades + 1))
     return result
+
+
+def summands(n_attributes: int) -> float:
+    """The length of a plain sum that rounds as much as a distance does here."""
+    n_parts = math.ceil(n_attributes / PART)
+    return max(n_parts, n_attributes / n_parts)
 
 
 def _skipping(tiles: Tiles, activation: Activation, tolerance: float) -> _Skipping:
@@ -92,16 +100,16 @@ def _skipping(tiles: Tiles, activation: Activation, tolerance: float) -> _Skippi
     nearest rule is never skipped, since S is at most `weight` times its match at the best weight.
     """
     if tolerance == 0 or activation.matching != GAUSSIAN:
-        return _Skipping(np.float32(0), np.float32(np.inf))
+        return _NO_SKIPPING
     lightest = activation.bias.min()
     weight = (tiles.count * np.exp2(np.maximum(lightest - activation.bias, _FLUSH))).sum()
     return _Skipping(lightest, np.float32(math.log2(HEAVY * weight / tolerance)))
 
 
 @helper
-def _activations(cost: Lanes, best: float, cutoff: float) -> Lanes:
-    limit = min(np.float32(cutoff), best + (_LIFT - _FLUSH))
-    return where_below(cost, limit, exp2(best - cost, _LIFT), 0.0)
+def activations(cost: Lanes, best: float, cutoff: float) -> Lanes:
+    limit = min(np.float32(cutoff), best + (LIFT - _FLUSH))
+    return where_below(cost, limit, exp2(best - cost, LIFT), 0.0)
 
 
 @helper
@@ -119,7 +127,7 @@ def _transpose_bits(rows: Any) -> None:
 
 
 @helper
-def _most_promising_tile(tiles: Tiles, queries: Queries, row: int) -> int:
+def _most_promising_tile(tiles: Tiles, queries: Block, row: int) -> int:
     lowest, tile = np.float32(np.inf), 0
     for run in range(len(tiles.boxes)):
         bound = distance_bounds(tiles, queries, row, run)
@@ -181,7 +189,7 @@ def _mass(sums: Any, query: int) -> float:
 @helper
 def _heavy_cost(best: float, mass: float) -> Any:
     """The cost below which a rule is heavy, given the activation summed so far."""
-    cost = best - math.log2(HEAVY * max(mass * 2.0 ** -float(_LIFT), 1.0))
+    cost = best - math.log2(HEAVY * max(mass * 2.0 ** -float(LIFT), 1.0))
     return np.float32(cost + 1e-6 * abs(cost))  # rounding must not hide the best rule
 
 
@@ -203,20 +211,19 @@ def _note_candidate(scratch: _Scratch, best: Any, query: int, tile: int, lowest:
 @helper
 def _finish(
     tiles: Tiles,
-    queries: Queries,
+    queries: Block,
     activation: Activation,
-    row: int,
     query: int,
     scratch: _Scratch,
     output: Output,
 ) -> None:
-    sums, support, best = scratch.sums, output.support[row], output.best[row]
+    sums, support, best = scratch.sums, output.support[query], output.best[query]
     mass = _mass(sums, query)
     unit = 1 / mass if mass > 0 else 0.0
     for grade in range(len(support)):
         first, second, third = sums[grade, query, 0], sums[grade, query, 1], sums[grade, query, 2]
         support[grade] = unit * (first + unit * (second / 2 + unit * third / 3))
-    output.mass[row], output.concentration[row] = mass * 2.0 ** -float(_LIFT), 0
+    output.mass[query], output.concentration[query] = mass * 2.0 ** -float(LIFT), 0
 
     heavy_cost = _heavy_cost(best, mass)
     for run in range(len(tiles.boxes) if mass > 0 and heavy_cost > best else 0):
@@ -224,14 +231,14 @@ def _finish(
         while candidates:
             tile, candidates = pop_bit(candidates)
             tile += run * WIDTH
-            cost = tile_costs(tiles, queries, activation, row, tile)[1]
-            store(scratch.lanes, 0, _activations(cost, best, activation.cutoff))
+            cost = tile_costs(tiles, queries, activation, query, tile)[1]
+            store(scratch.lanes, 0, activations(cost, best, activation.cutoff))
             heavy_rules = lanes_below(cost, heavy_cost)
             while heavy_rules:
                 lane, heavy_rules = pop_bit(heavy_rules)
                 weight, count = min(scratch.lanes[lane] * unit, 1.0), tiles.count[tile, lane]
                 grade, fraction = tiles.grade[tile], tiles.fraction[tile, lane]
-                output.concentration[row] += (count * weight) ** 2
+                output.concentration[query] += (count * weight) ** 2
                 support[grade] += count * _series_error(weight, 1.0 - fraction)
                 if fraction > 0:
                     support[grade + 1] += count * _series_error(weight, np.float64(fraction))
@@ -240,34 +247,32 @@ def _finish(
 @kernel
 def _infer_block(
     tiles: Tiles,
-    queries: Queries,
+    queries: Block,
     activation: Activation,
     skipping: _Skipping,
-    first: int,
-    last: int,
     scratch: _Scratch,
     output: Output,
 ) -> None:
     sums, heavy_cost, candidates, visitors, _ = scratch
-    best, nearest = output.best[first:last], output.nearest[first:last]
-    for query in range(last - first):
+    best, nearest, n_rows = output.best, output.nearest, len(queries.slot)
+    for query in range(n_rows):
         best[query] = nearest[query] = NEVER
         for grade in range(len(sums)):
             sums[grade, query, 0] = sums[grade, query, 1] = sums[grade, query, 2] = 0
         if skipping.margin < np.inf:
-            tile = _most_promising_tile(tiles, queries, first + query)
-            best[query] = least(tile_costs(tiles, queries, activation, first + query, tile)[1])
+            tile = _most_promising_tile(tiles, queries, query)
+            best[query] = least(tile_costs(tiles, queries, activation, query, tile)[1])
         heavy_cost[query] = _heavy_cost(best[query], 0.0)
 
-    n_groups = (last - first + WIDTH - 1) // WIDTH
+    n_groups = (n_rows + WIDTH - 1) // WIDTH
     for run in range(len(tiles.boxes)):
         for query in range(n_groups * WIDTH):
             needed = np.uint64(0)
-            if query < last - first:
+            if query < n_rows:
                 candidates[query, run] = 0
                 needed = ~needed
                 if skipping.margin < np.inf:
-                    bound = distance_bounds(tiles, queries, first + query, run)
+                    bound = distance_bounds(tiles, queries, query, run)
                     floor = multiply_add(bound, activation.scale[0], skipping.lightest)
                     needed = ~lanes_below(heavy_cost[query] + skipping.margin, floor)
             visitors[query // WIDTH, query % WIDTH] = needed
@@ -280,13 +285,13 @@ def _infer_block(
                 while waiting:
                     query, waiting = pop_bit(waiting)
                     query += group * WIDTH
-                    distance, cost = tile_costs(tiles, queries, activation, first + query, tile)
+                    distance, cost = tile_costs(tiles, queries, activation, query, tile)
                     if lanes_below(distance, nearest[query]):
                         nearest[query] = least(distance)
                     if lanes_below(cost, heavy_cost[query]):
                         _note_candidate(scratch, best, query, tile, least(cost))
-                    fired = _activations(cost, best[query], activation.cutoff)
+                    fired = activations(cost, best[query], activation.cutoff)
                     _accumulate(tiles, tile, fired, sums, query)
 
-    for query in range(last - first):
-        _finish(tiles, queries, activation, first + query, query, scratch, output)
+    for query in range(n_rows):
+        _finish(tiles, queries, activation, query, scratch, output)

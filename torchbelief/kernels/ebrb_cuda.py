@@ -75,6 +75,11 @@ def infer(tiles: Tiles, queries: Queries, activation: Activation, tolerance: flo
     return result
 
 
+def summands(n_attributes: int) -> float:
+    """The length of a plain sum that rounds as much as a distance does here."""
+    return n_attributes
+
+
 @triton.jit
 def _costs(
     table: tl.tensor,

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 # Waking a thread costs about as much as this many multiply-adds.
@@ -29,6 +30,12 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def reducing_helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `helper` whose sums and products may be reordered, so that their loops are vectorised."""
+    options = {**_OPTIONS, "fastmath": {"reassoc", "contract", "nsz"}}
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
+
+
 # Numba's own thread pool resets torch's thread count and kills forked children.
 @cache
 def _pool(n_threads: int) -> ThreadPoolExecutor:
@@ -44,12 +51,21 @@ def run_in_parts(
 ) -> None:
     """Call ``task(first, last)`` over all rows: on several threads, or inline for a small job."""
     n_threads = min(torch.get_num_threads(), n_rows, n_rows * work_per_row // _WORK_PER_TASK) or 1
+    if n_threads == 1 and 0 < n_rows <= most_rows:
+        return task(0, n_rows)
     n_tasks = math.ceil(n_rows / most_rows / n_threads) * n_threads
     edges = [n_rows * part // max(n_tasks, 1) for part in range(n_tasks + 1)]
     run: Any = map if n_threads == 1 else _pool(torch.get_num_threads()).map
     list(run(task, edges[:-1], edges[1:]))
 
 
+def aligned(*shape: int) -> np.ndarray:
+    """An empty float32 array that starts a cache line, so that no load of lanes straddles two."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+
+
 def as_arrays(fields: Any) -> Any:
     """A named tuple with its tensors as arrays, which is what kernels take."""
-    return type(fields)(*(f.numpy() if isinstance(f, torch.Tensor) else f for f in fields))
+    return type(fields)(
+        *(f.numpy(force=True) if isinstance(f, torch.Tensor) else f for f in fields)
+    )

@@ -27,6 +27,10 @@ NEVER = 1e30
 NO_CUTOFF = 1e18
 # The squared distance between two different categories.
 MISMATCH = 2.0
+# Codes stand this far apart, so that the squared gap between two reaches MISMATCH.
+CODE_STEP = 2.0
+# A code outside this range matches no rule, like one at its end, which float32 holds exactly.
+CODE_RANGE = -2.0, 2.0**23
 # A rule heavier than this gets ER's logarithm. For the others three terms of its series are
 # summed, which is wrong by less than HEAVY**3 / 4 = 4e-6 in all.
 HEAVY = 1 / 40
@@ -72,6 +76,15 @@ class Output(NamedTuple):
     def empty(cls, tiles: Tiles, queries: Queries) -> "Output":
         n_rows, n_grades = len(queries.slot), len(tiles.grade_start) - 1
         return cls(queries.offset.new_empty(n_rows, n_grades), *queries.offset.new_empty(4, n_rows))
+
+
+def squared_distances(tiles: Tiles, queries: Queries, centres: Tensor) -> Tensor:
+    """(T, Q, K), to the rules whose first slot has its centre at these places in the table."""
+    slot, offset, present = (field.T[..., None] for field in queries)
+    centres = centres + slot * tiles.table.stride(1)
+    squared = (tiles.table.take(centres) - offset).square_() + tiles.table.take(centres + WIDTH)
+    squared[tiles.n_numeric :].clamp_(max=MISMATCH)
+    return squared.mul_(present).contiguous()
 
 
 def arrange(points: np.ndarray, grade: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

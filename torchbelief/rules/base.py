@@ -10,6 +10,7 @@ from torch import Tensor
 from torchbelief.evidence._checks import require
 from torchbelief.evidence.belief import Belief, shift_to_ignorance
 from torchbelief.rules.attributes import ExactBuffers
+from torchbelief.rules.memo import Memo
 
 
 class RuleBase(ExactBuffers):
@@ -17,6 +18,10 @@ class RuleBase(ExactBuffers):
 
     honest_ignorance: bool
     n_grades: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.memo = Memo()
 
     @property
     def n_rules(self) -> int:

@@ -12,8 +12,8 @@ _CELLS = {"cpu": 2**18, "cuda": 2**25}
 _LEAST_ROWS = 8
 
 
-def rows_per_chunk(cells_per_row: int, device: torch.device) -> int:
-    return max(_LEAST_ROWS, _CELLS.get(device.type, _CELLS["cpu"]) // cells_per_row)
+def rows_per_chunk(cells_per_row: int, device: torch.device, least: int = _LEAST_ROWS) -> int:
+    return max(least, _CELLS.get(device.type, _CELLS["cpu"]) // cells_per_row)
 
 
 def in_chunks(

@@ -11,10 +11,10 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import from_dempster_support
 from torchbelief.kernels import use_kernel
 from torchbelief.rules import reliability
-from torchbelief.rules.activation import share_out
 from torchbelief.rules.base import LOG_ZERO, RuleBase, as_data, checked_rows, finite_log, shaped
 from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.cloud_evidence import Evidence, Fused, obstacle
+from torchbelief.rules.cloud_definition import Definition
+from torchbelief.rules.cloud_fused import Fused, obstacle
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.matching import relative_weights
 
@@ -115,15 +115,11 @@ class CloudBRB(RuleBase):
 
     def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
         rows = self._checked(x)
-        rules = self._evidence(rows)
-
-        def of_chunk(rows: Tensor) -> Sequence[Tensor]:
-            joint = from_dempster_support(
-                rules.support(rows, self.rule_weights, self.attribute_weights)
-            )
-            return joint.belief, joint.ignorance
-
-        joint = Belief(*in_chunks(of_chunk, rules.cells_per_row, rows))
+        rules, weights = self._engine(rows), (self.rule_weights, self.attribute_weights)
+        (support,) = in_chunks(
+            lambda own: [rules.support(own, *weights)], rules.cells_per_row, rows
+        )
+        joint = from_dempster_support(support)
         if not rated:
             return joint, None
         rate = reliability.discount_rate(*self._strangeness(rows), self.usual_distance)
@@ -131,11 +127,13 @@ class CloudBRB(RuleBase):
 
     @torch.no_grad()
     def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
-        rules = Evidence(self)
+        rules = Definition(self)
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
             activation = rules.matches(rows, self.attribute_weights) * self.rule_weights
-            return share_out(activation.log()).topk(min(k, self.n_rules))
+            strongest, which = activation.topk(min(k, self.n_rules))
+            total = activation.sum(1, keepdim=True)
+            return strongest / total.masked_fill(total == 0, 1), which
 
         return in_chunks(of_chunk, rules.cells_per_row, self._checked(x))
 
@@ -163,15 +161,15 @@ class CloudBRB(RuleBase):
     def extra_repr(self) -> str:
         return f"{self.n_rules} rules, sets {self.memberships.sizes.tolist()}, {self.matching}"
 
-    def _evidence(self, rows: Tensor) -> "Evidence":
-        return (Fused if use_kernel(self.backend, obstacle(self, rows)) else Evidence)(self)
+    def _engine(self, rows: Tensor) -> Fused | Definition:
+        return (Fused if use_kernel(self.backend, obstacle(self, rows)) else Definition)(self)
 
     def _checked(self, x: Tensor) -> Tensor:
         return checked_rows(x, self.antecedents.shape[1], self.antecedents.device)
 
     def _strangeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted squared distance to the nearest rule, and the known share of the row."""
-        rules, weights = self._evidence(rows), self.attribute_weights
+        rules, weights = self._engine(rows), self.attribute_weights
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
             return [rules.nearest(rows, weights)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,23 +13,33 @@ from torchbelief.rules.attributes import ExactBuffers
 from torchbelief.rules.base import as_data
 
 # Stands for the logarithm of zero, which a matrix product cannot take.
-_NEVER = -1e15
+NEVER = -1e15
 # Another category lies as many widths away as the edge of a cloud does.
-_OTHER_CATEGORY = 3.0
+OTHER_CATEGORY = 3.0
+_FARTHEST = 1e7
+_MOST_LISTED_CATEGORIES = 32
 _MIX = 0x5851F42D4C957F2D
 
 
 class Memberships(ExactBuffers):
-    """S sets over T attributes, listed attribute by attribute. A category's width is zero."""
+    """S sets over T attributes, listed attribute by attribute. A category's width is zero.
+
+    An attribute with many categories is *coded*: it lists no sets, and rules compare its codes.
+    """
 
     shape: str
     k_he: float
     seed: int | None
+    coded: list[int]
     centres: Tensor  # (S,)
     widths: Tensor  # (S,)
     sizes: Tensor  # (T,)
     owner: Tensor  # (S,): each set's attribute
     number: Tensor  # (S,): its place among that attribute's sets
+    _units: Tensor
+    _reach: Tensor
+    _rates: Tensor
+    _ends: Tensor  # (2, S): the first and the last centre of the set's attribute
 
     def __init__(
         self, sets: Sequence[Any], shape: str, k_he: float, seed: int | None, device: torch.device
@@ -41,57 +52,76 @@ class Memberships(ExactBuffers):
         self.shape, self.k_he, self.seed = shape, k_he, seed
         parts = [_checked(own, index) for index, own in enumerate(sets)]
         sizes = torch.tensor([part.shape[1] for part in parts], device=device)
+        self.coded = [
+            index
+            for index, own in enumerate(sets)
+            if isinstance(own, Integral) and int(own) > _MOST_LISTED_CATEGORIES
+        ]
+        for index in self.coded:
+            parts[index] = parts[index][:, :0]
+        listed = sizes.new_tensor([part.shape[1] for part in parts])
         centres, widths = torch.cat(parts, 1).to(device)
-        owner = torch.repeat_interleave(sizes)
-        number = torch.arange(len(owner), device=device) - (sizes.cumsum(0) - sizes)[owner]
+        owner, first = torch.repeat_interleave(listed), listed.cumsum(0) - listed
+        crisp, ends = widths == 0, centres[torch.stack([first, first + listed - 1])[:, owner]]
         buffers = {
             "centres": centres,
             "widths": widths,
             "sizes": sizes,
             "owner": owner,
-            "number": number,
+            "number": torch.arange(len(owner), device=device) - first[owner],
+            "_units": widths.masked_fill(crisp, 1e-300),
+            "_reach": torch.full_like(widths, _FARTHEST).masked_fill(crisp, OTHER_CATEGORY),
+            "_rates": torch.full_like(widths, -0.5).masked_fill(crisp, NEVER / OTHER_CATEGORY**2),
+            "_ends": ends.where(~crisp, ends.new_tensor([[-torch.inf], [torch.inf]])),
         }
         for name, value in buffers.items():
-            self.register_buffer(name, value.clone())
+            self.register_buffer(name, value.clone(), persistent=name[0] != "_")
+
+    def by_set(self, columns: Tensor) -> Tensor:
+        """From (Q, T) to (Q, S). Whole columns are quicker to copy than cells."""
+        return columns.T.contiguous().index_select(0, self.owner).T
 
     def squared_distances(self, rows: Tensor) -> Tensor:
         """(Q, S), in widths. Zero for a missing value."""
-        values = rows[:, self.owner]
-        offsets = values.where(~values.isnan(), self.centres) - self.centres
-        crisp = self.widths == 0
-        scaled = (offsets / self.widths.masked_fill(crisp, 1)).clamp(-1e7, 1e7)
-        return scaled.masked_fill(crisp & (offsets != 0), _OTHER_CATEGORY).square()
+        return self._squared(self.by_set(rows))
 
     def logs(self, rows: Tensor) -> Tensor:
         """(Q, S): logarithms of the memberships. Zero for a missing value."""
+        values = self.by_set(rows)
         if self.shape == "triangle":
-            ends = self.sizes.cumsum(0)
-            known = rows.nan_to_num().clamp(self.centres[ends - self.sizes], self.centres[ends - 1])
-            squared = self.squared_distances(known.masked_fill(rows.isnan(), torch.nan))
+            squared = self._squared(values.clamp(*self._ends))
             outside = squared >= 1 - 1e-12
             # Masking keeps the infinite slopes of the root and the logarithm out of the gradient.
             flat = outside | (squared == 0)
             logs = squared.masked_fill(flat, 0.25).sqrt().neg().log1p().masked_fill(flat, 0)
-            return logs.masked_fill(outside, _NEVER)
-        squared = self.squared_distances(rows)
-        other_category = (self.widths == 0) & (squared > 0)
-        if self.seed is not None:
-            squared = squared / (1 + self.k_he * self._noise(rows, self.seed)).square().clamp(
-                min=1e-6
-            )
-        return (squared / -2).clamp(min=_NEVER).masked_fill(other_category, _NEVER)
+            return logs.masked_fill(outside, NEVER)
+        logs = self._squared(values) * self._rates
+        if self.seed is None:
+            return logs
+        entropy = (1 + self.k_he * self._noise(values, self.seed)).masked_fill(self.widths == 0, 1)
+        return (logs / entropy.square().clamp(min=1e-6)).clamp(min=NEVER)
+
+    def listed_sizes(self) -> list[int]:
+        return self.owner.bincount(minlength=len(self.sizes)).tolist()
 
     def arguments(self) -> dict[str, Any]:
-        parts = zip(
-            *(own.split(self.sizes.tolist()) for own in (self.centres, self.widths)), strict=True
-        )
-        sets = [(c.tolist(), w.tolist()) if w.all() else len(c) for c, w in parts]
+        edges = np.cumsum(self.listed_sizes())[:-1]
+        parts = (np.split(own.numpy(force=True), edges) for own in (self.centres, self.widths))
+        sets = [
+            (centres.tolist(), widths.tolist()) if widths.any() else size
+            for centres, widths, size in zip(*parts, self.sizes.tolist(), strict=True)
+        ]
         return {"sets": sets, "shape": self.shape, "k_he": self.k_he, "seed": self.seed}
 
-    def _noise(self, rows: Tensor, seed: int) -> Tensor:
+    def _squared(self, values: Tensor) -> Tensor:
+        scaled = (values - self.centres).nan_to_num_().div_(self._units)
+        return scaled.clamp(-self._reach, self._reach).square()
+
+    def _noise(self, values: Tensor, seed: int) -> Tensor:
         """Standard normal draws (Q, S), hashed from the values so that no batch can change them."""
-        bits = (rows.detach().nan_to_num() + 0.0).view(torch.int64)[:, self.owner]
-        bits = bits ^ (torch.arange(len(self.owner), device=rows.device) + (seed << 20)) * _MIX
+        bits = (values.detach().nan_to_num() + 0.0).view(torch.int64)
+        place = (self.sizes.cumsum(0) - self.sizes)[self.owner] + self.number
+        bits = bits ^ (place + (seed << 20)) * _MIX
         for _ in range(3):
             bits = (bits ^ (bits >> 29 & 2**35 - 1)) * _MIX
         return torch.special.ndtri(((bits >> 16 & 2**48 - 1).double() + 0.5) / 2**48)
@@ -100,7 +130,7 @@ class Memberships(ExactBuffers):
 def _checked(sets: Any, attribute: int) -> Tensor:
     """Centres and widths, (2, J)."""
     if isinstance(sets, Integral):
-        return as_data([list(range(int(sets))), [0] * int(sets)])
+        return as_data(np.outer([1, 0], np.arange(int(sets))))
     centres, widths = both = torch.stack([as_data(own).cpu() for own in sets])
     name = f"the sets of attribute {attribute}"
     require(both.isfinite() & (widths > 0), both, f"{name} need finite centres and positive widths")

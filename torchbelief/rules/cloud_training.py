@@ -10,10 +10,11 @@ from torchbelief.evidence.combination import from_dempster_support
 from torchbelief.rules.base import finite_log
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.cloud import CloudBRB
-from torchbelief.rules.cloud_evidence import Evidence
+from torchbelief.rules.cloud_definition import Definition
 from torchbelief.rules.cloud_membership import Memberships
+from torchbelief.rules.descent import descend, slope_of
+from torchbelief.rules.examples import Examples, batches
 from torchbelief.rules.loss import Loss
-from torchbelief.rules.training import Examples, batches, descend
 
 # The sets that each rule names are held as a matrix, and so are the beliefs.
 MAX_CELLS = 2**28
@@ -32,11 +33,13 @@ def make_rules(
     Each row is evidence for its class, as strong as its memberships. Dempster's rule joins a cell's
     rows, each first discounted by its class's share of the cell if `correct_conflict`.
     """
-    sizes = sets.sizes.tolist()
+    sizes, listed = sets.sizes.tolist(), sets.listed_sizes()
 
     def best_sets(rows: Tensor) -> Sequence[Tensor]:
-        best = [own.max(1) for own in sets.logs(rows).split(sizes, 1)]
-        logs, picks = (torch.stack(field, 1) for field in zip(*best, strict=True))
+        by_set = rows.new_full((*rows.shape, max(1, *listed)), -torch.inf)
+        by_set[:, sets.owner, sets.number] = sets.logs(rows)
+        logs, picks = by_set.max(2)
+        logs[:, sets.coded], picks[:, sets.coded] = 0, rows[:, sets.coded].nan_to_num().long()
         present = ~rows.isnan()
 
         def mean(values: Tensor) -> Tensor:
@@ -45,7 +48,7 @@ def make_rules(
         strength = mean(logs.exp()) if sets.shape == "cloud" else mean(logs).exp()
         return picks.where(present, -1), strength
 
-    picks, strength = in_chunks(best_sets, len(sets.owner), examples.rows)
+    picks, strength = in_chunks(best_sets, len(sizes) * max(1, *listed), examples.rows)
     cell = picks.new_zeros(len(picks))
     for column, size in zip(picks.T, sizes, strict=True):  # many times faster than unique rows
         cell = (cell * (size + 1) + column + 1).unique(return_inverse=True)[1]
@@ -72,7 +75,7 @@ def learn_by_gradient(
     module: CloudBRB, examples: Examples, n_steps: int, generator: torch.Generator, verbose: bool
 ) -> None:
     """Minimise the cross-entropy of the classes' plausibilities, which rank as their beliefs do."""
-    rules, loss = Evidence(module), Loss(examples, None, module.rule_logits.dtype)
+    rules, loss = Definition(module), Loss(examples, None, module.rule_logits.dtype)
     lesson = loss.lesson(examples)
     size = max(_LEAST_BATCH, _CELLS_PER_STEP // rules.cells_per_row)
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
@@ -87,14 +90,15 @@ def learn_by_gradient(
         misfit = torch.nn.functional.cross_entropy(support, goals, reduction="none") @ weights
         return misfit + prior / n_rows
 
-    descend(objective, {logits: _RATES[0], logs: _RATES[1]}, n_steps, verbose=verbose)
+    rates: dict[Tensor, float] = {logits: _RATES[0], logs: _RATES[1]}
+    descend(lambda: slope_of(objective, list(rates)), rates, n_steps, verbose=verbose)
 
 
 def learn_by_search(
     module: CloudBRB, examples: Examples, n_steps: int, generator: torch.Generator, verbose: bool
 ) -> None:
     """Minimise the training errors by differential evolution, with the population as one tensor."""
-    rules, sample = Evidence(module), examples.sample(_JUDGED_ROWS, generator)
+    rules, sample = Definition(module), examples.sample(_JUDGED_ROWS, generator)
     like, sizes = module.rule_logits, [module.n_rules, len(module.log_attribute_weights)]
 
     counted = module.attribute_weights > 0

@@ -1,6 +1,5 @@
 """The compact belief rule base: a few rules, each with a few conditions of its own."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +7,10 @@ import torch
 from torch import Tensor
 
 from torchbelief.evidence.belief import Belief
-from torchbelief.evidence.combination import combine_normalised
 from torchbelief.kernels import use_kernel
 from torchbelief.rules import compact_fused, reliability
-from torchbelief.rules.activation import share_out
 from torchbelief.rules.base import RuleBase, checked_rows
-from torchbelief.rules.chunks import in_chunks
+from torchbelief.rules.compact_definition import Definition
 from torchbelief.rules.conditions import Conditions, Premise
 from torchbelief.rules.consequents import Consequents
 from torchbelief.rules.familiarity import Familiarity
@@ -51,6 +48,7 @@ class CompactBRB(RuleBase):
 
     Examples
     --------
+    >>> import math
     >>> from torchbelief.rules import About
     >>> premises = [{0: About(10, -math.inf, 20)}, {0: About(30, 20, math.inf)}]
     >>> CompactBRB(premises, [[1, 0], [0, 1]], [[0, 40]])(torch.tensor([28.0])).belief.argmax()
@@ -107,26 +105,16 @@ class CompactBRB(RuleBase):
         attributes = self.conditions.attributes
         rows = checked_rows(x, len(attributes), attributes.order.device)
         if use_kernel(self.backend, compact_fused.obstacle(self, rows)):
-            shares = compact_fused.Fused(self)(rows)
-            joint = Belief(shares[:-1].T, shares[-1])
+            joint = Belief(*compact_fused.infer(self, rows))
         else:
-            cells = self.conditions.active.numel() + self.n_rules * self.n_grades
-            joint = Belief(*in_chunks(self._definition, cells, attributes.arrange(rows)))
+            joint = Belief(*Definition(self).infer(attributes.arrange(rows)))
         return joint, self._rate(attributes.arrange(rows)).to(joint.belief.dtype) if rated else None
 
     @torch.no_grad()
     def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
         attributes = self.conditions.attributes
         rows = attributes.arrange(checked_rows(x, len(attributes), attributes.order.device))
-
-        def of_chunk(rows: Tensor) -> Sequence[Tensor]:
-            return self.activations(self.conditions.costs(rows)).topk(min(k, self.n_rules))
-
-        return in_chunks(of_chunk, self.conditions.active.numel(), rows)
-
-    def activations(self, costs: Tensor) -> Tensor:
-        """Activation weights (Q, R), from the conditions' costs (Q, R, T)."""
-        return share_out(self.consequents.log_weights - math.log(2) * costs.sum(-1))
+        return Definition(self).strongest_rules(rows, min(k, self.n_rules))
 
     def arguments(self) -> dict[str, Any]:
         return {
@@ -143,11 +131,6 @@ class CompactBRB(RuleBase):
         n_conditions = int(self.conditions.active.sum())
         return f"{self.n_rules} rules, {n_conditions} conditions, {self.n_grades} grades"
 
-    def _definition(self, rows: Tensor) -> Sequence[Tensor]:
-        weights = self.activations(self.conditions.costs(rows))
-        joint = combine_normalised(self.consequents.plausibilities, weights)
-        return joint.belief, joint.ignorance
-
     def _rate(self, rows: Tensor) -> Tensor:
         attributes = self.conditions.attributes
         weights = attributes.arrange(self.attribute_weights)
@@ -156,11 +139,6 @@ class CompactBRB(RuleBase):
             distance = self.familiarity.distance(rows, attributes)
         else:
             beyond = attributes.overshoot(rows).square() * (attributes.split(present)[0] > 0)
-            (cost,) = in_chunks(self._least_cost, self.conditions.active.numel(), rows)
-            distance = cost / _USUAL_COST + beyond.sum(1)
+            distance = Definition(self).least_cost(rows) / _USUAL_COST + beyond.sum(1)
         known = reliability.completeness(present, weights)
         return reliability.discount_rate(distance, known, 1.0)
-
-    def _least_cost(self, rows: Tensor) -> Sequence[Tensor]:
-        costs = (self.conditions.costs(rows) * ~rows.isnan()[:, None]).sum(-1)
-        return [costs.masked_fill(self.consequents.weights == 0, torch.inf).amin(1)]

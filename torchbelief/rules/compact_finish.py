@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchbelief.rules.chunks import rows_per_chunk
 from torchbelief.rules.compact import CompactBRB
+from torchbelief.rules.compact_definition import Definition
+from torchbelief.rules.examples import Examples
 from torchbelief.rules.familiarity import learn_familiarity
 from torchbelief.rules.rounding import to_digits, to_precision
-from torchbelief.rules.training import Examples
 
 # Edges and centres are rounded by up to this share of a condition's width.
 _PRECISION = 0.04
@@ -73,14 +74,15 @@ def finish(
 
 def _survey(module: CompactBRB, sample: Examples) -> tuple[Tensor, Tensor, Tensor]:
     """Each rule's coverage (R,); each condition's mean match (R, T); each attribute's say (T,)."""
-    conditions = module.conditions
-    size = rows_per_chunk(conditions.active.numel(), sample.rows.device)
+    conditions, rules = module.conditions, Definition(module)
+    size = rows_per_chunk(rules.cells_per_row, sample.rows.device)
     rows, shares = conditions.attributes.arrange(sample.rows), sample.weights / sample.weights.sum()
-    coverage, matched = rows.new_zeros(module.n_rules), rows.new_zeros(conditions.active.shape)
+    coverage, matched = rows.new_zeros(module.n_rules), rows.new_zeros(rules.attribute.shape)
     for part, weights in zip(rows.split(size), shares.float().split(size), strict=True):
-        costs = conditions.costs(part)
-        coverage += weights @ module.activations(costs)
-        matched += torch.tensordot(weights, costs.clamp(max=30).neg().exp2(), 1)
+        costs = rules.costs(part)
+        coverage += weights @ rules.activations(costs)
+        matched += costs.clamp(max=30).neg().exp2() @ weights
+    matched = rules.by_attribute(matched).where(conditions.active, 1)
     # An attribute has a say where it keeps rules of wide coverage from matching.
     return coverage, matched, coverage @ ((1 - matched).clamp(min=0) * conditions.active)
 

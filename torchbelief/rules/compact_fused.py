@@ -1,69 +1,106 @@
 """A `CompactBRB` through the CPU kernel, with gradients for its parameters."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from torchbelief.rules import backends
+from torchbelief.rules.compact_definition import Definition
 
 if TYPE_CHECKING:
+    from torchbelief.kernels.compact_cpu import Plan
     from torchbelief.rules.compact import CompactBRB
 
 
 def obstacle(module: "CompactBRB", rows: Tensor) -> str | None:
     if torch.is_grad_enabled() and rows.requires_grad:
         return "it has no gradient for the input"
-    if module.consequents.log_weights.dtype != torch.float32:
-        return "it needs dtype float32"
-    return None if rows.is_cpu else f"there is no kernel for device {rows.device}"
+    return backends.obstacle(rows, module.consequents.log_weights.dtype)
+
+
+def infer(module: "CompactBRB", rows: Tensor) -> Sequence[Tensor]:
+    """Beliefs and ignorance, for float64 rows in the user's order."""
+    fused = Fused(module)
+    if not backends.wants_gradients(module, rows):
+        shares = torch.from_numpy(fused.shares(rows))
+        return shares[:-1].T, shares[-1]
+    shares, arranged = (
+        _Kernel.apply(fused, rows, *fused.parameters),
+        module.conditions.attributes.arrange,
+    )
+    return backends.twice_differentiable(
+        [shares[:-1].T, shares[-1]],
+        lambda: fused.definition.infer(arranged(rows)),
+        *fused.parameters,
+    )
 
 
 class Fused:
-    """Follows the module's parameters, for the conditions that it has now."""
+    """The module as it is now. Methods take float64 rows in the user's order."""
 
     def __init__(self, module: "CompactBRB") -> None:
-        from torchbelief.kernels.compact_cpu import Layout, Plan
-
-        self._conditions, self._consequents = module.conditions, module.consequents
-        attributes = self._conditions.attributes
-        layout = attributes.order, attributes.references, self._conditions.first_slot
-        self._plan = Plan(Layout(*map(Tensor.numpy, layout)), self._conditions.active.numpy())
-
-    def __call__(self, rows: Tensor, strain: Tensor | None = None) -> Tensor:
-        """(N + 1, Q): beliefs, and last the ignorance, for float64 rows in the user's order.
-
-        With `strain` (Q,), the backward pass also draws conditions towards the rows that their
-        rules answer: see `Plan.gradient`.
-        """
-        conditions, consequents = self._conditions, self._consequents
-        return _Kernel.apply(
-            self._plan,
-            rows.detach(),
-            strain,
+        conditions, consequents = module.conditions, module.consequents
+        self.definition = Definition(module)
+        self.parameters = (
             conditions.centres,
-            conditions.slopes.square(),
-            conditions.slot_roots.square(),
-            consequents.log_weights / -math.log(2),
-            consequents.plausibilities,
+            conditions.slopes,
+            conditions.slot_roots,
+            consequents.log_weights,
+            consequents.log_beliefs,
         )
+        sources = conditions.active, conditions.attributes.references
+        self._plan = module.memo.get("plan", lambda: _plan(module), *sources)
+        self._rules = list(map(_array, self.definition.rules))
+
+    def shares(self, rows: Tensor) -> np.ndarray:
+        """(N + 1, Q): beliefs, and last the ignorance."""
+        return self._plan.beliefs(self._rules, rows.numpy(force=True))
+
+    def pull_back(self, rows: Tensor, upstream: np.ndarray, strain: np.ndarray) -> list[np.ndarray]:
+        """From the gradient of `shares` to those of `parameters`.
+
+        `strain` (Q,) also draws conditions towards the rows that their rules answer: see
+        `Plan.gradient`.
+        """
+        given = rows.numpy(force=True), upstream, strain
+        found, plausibility = self._plan.gradient(self._rules, *given), self._rules[-1]
+        beliefs = plausibility[:, :-1] - plausibility[:, -1:]
+        pull = found.plausibility[:, :-1] * beliefs
+        mean = pull.sum(1, keepdims=True) / np.maximum(beliefs.sum(1, keepdims=True), 1e-30)
+        return [
+            found.centre,
+            2 * _array(self.parameters[1]) * found.sharpness,
+            2 * _array(self.parameters[2]) * found.slots,
+            found.bias / -math.log(2),
+            pull - beliefs * mean,
+        ]
+
+
+def _plan(module: "CompactBRB") -> "Plan":
+    from torchbelief.kernels.compact_cpu import Layout, Plan
+
+    conditions = module.conditions
+    layout = conditions.attributes.order, conditions.attributes.references, conditions.first_slot
+    return Plan(Layout(*map(Tensor.numpy, layout)), conditions.active.numpy())
 
 
 class _Kernel(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, plan: Any, rows: Tensor, strain: Any, *rules: Tensor) -> Tensor:
-        context.plan, context.strain = plan, strain
-        context.save_for_backward(rows, *rules)
-        return torch.from_numpy(plan.beliefs(_arrays(rules), rows.numpy()))
+    def forward(context: Any, fused: Fused, rows: Tensor, *parameters: Tensor) -> Tensor:
+        context.fused = fused
+        context.save_for_backward(rows, *parameters)  # so that a change to them is noticed
+        return torch.from_numpy(fused.shares(rows))
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, upstream: Tensor) -> Any:
-        rows, *rules = context.saved_tensors
-        strain = upstream.new_zeros(len(rows)) if context.strain is None else context.strain
-        found = context.plan.gradient(_arrays(rules), rows.numpy(), *_arrays([upstream, strain]))
-        return None, None, None, *map(torch.from_numpy, found)
+        rows = context.saved_tensors[0]
+        found = context.fused.pull_back(rows, _array(upstream), np.zeros(len(rows), np.float32))
+        return None, None, *map(torch.from_numpy, found)
 
 
-def _arrays(tensors: Any) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy(force=True))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.compact import CompactBRB
+from torchbelief.rules.compact_definition import Definition
 from torchbelief.rules.loss import Lesson, Loss
 
 # Shares of training: the rounds of pruning lie between the first two, and sides open at the last.
@@ -57,27 +58,22 @@ class Pruner:
         )
         self._closed: Tensor | None = None  # (2, R, numeric): the sides that have an edge
 
-    def __call__(self, done: float) -> bool:
-        """Returns whether anything may have been dropped."""
+    def __call__(self, done: float) -> None:
         self._conditions.centres.clamp_(0, 1)
-        changed = False
         while self._rounds and done >= self._rounds[0][0]:
             _, per_rule, drops_rules = self._rounds.popleft()
             if drops_rules:
                 self._drop_rules()
             self._drop_conditions(per_rule)
-            changed = True
         if self._closed is None and done >= _SETTLED:
             self._closed = self._conditions.slopes.abs() * self._room() > 1
             self._drop_idle_conditions(self._closed)
             self._merge_default_rules()
-            changed = True
         if self._closed is not None:
-            slopes, room = self._conditions.slopes, self._room().clamp(min=1e-3)
-            slopes.copy_(slopes.abs().maximum(_MARGIN / room) * self._closed)
+            least = self._room().clamp_(min=1e-3).reciprocal_().mul_(_MARGIN)
+            self._conditions.slopes.abs_().clamp_(min=least).mul_(self._closed)
             if done == 1:
                 self._drop_idle_conditions(self._closed)
-        return changed
 
     def _room(self) -> Tensor:
         """The distance from each centre to the two ends of the range."""
@@ -125,15 +121,16 @@ class Pruner:
 
     def _saliency(self) -> tuple[Tensor, Tensor]:
         """How far answers would move if each cost gave way to its mean; and that mean. (R, T)."""
-        module = self._module
+        rules = Definition(self._module)
         rows = self._lesson.sample(_ROWS_TO_JUDGE_CONDITIONS, self._generator).rows
-        costs = self._conditions.costs(self._conditions.attributes.arrange(rows))
-        weights = module.activations(costs).clamp(min=1e-9)
-        mean = (weights[..., None] * costs).sum(0) / weights.sum(0)[:, None]
-        outcomes = self._outcomes()
-        dissent = torch.cdist(weights @ outcomes, outcomes).square()
-        gain = ((costs - mean) * _LOG_2).clamp(max=20).expm1() * weights[..., None]
-        return ((gain / (1 + gain).clamp(min=0.01)).square() * dissent[..., None]).sum(0), mean
+        costs = rules.costs(self._conditions.attributes.arrange(rows))
+        weights, outcomes = rules.activations(costs).clamp(min=1e-9), self._outcomes()
+        dissent = torch.cdist(outcomes, weights @ outcomes).square()
+        weights = weights.T.contiguous()
+        mean = costs @ (weights / weights.sum(1, keepdim=True))[..., None]
+        gain = costs.sub_(mean).mul_(_LOG_2).clamp_(max=20).expm1_().mul_(weights[:, None])
+        saliency = gain.div_((1 + gain).clamp_(min=0.01)).square_() @ dissent[..., None]
+        return rules.by_attribute(saliency[..., 0]), rules.by_attribute(mean[..., 0])
 
     def _outcomes(self) -> Tensor:
         """Each rule's beliefs (R, N), or its value (R, 1)."""
@@ -149,9 +146,10 @@ class Pruner:
         if allowance <= 0:
             return
         rows, goals, _ = self._lesson.sample(size, self._generator)
+        definition = Definition(module)
         (weights,) = in_chunks(
-            lambda part: [module.activations(self._conditions.costs(part).double())],
-            self._conditions.active.numel(),
+            lambda part: [definition.activations(definition.costs(part).double())],
+            definition.cells_per_row,
             self._conditions.attributes.arrange(rows),
         )
         log_weights = module.consequents.log_weights

@@ -12,7 +12,7 @@ from torchbelief.evidence.transform import distribute, locate
 from torchbelief.rules.clusters import clusters
 from torchbelief.rules.compact import CompactBRB
 from torchbelief.rules.conditions import Among
-from torchbelief.rules.training import Examples
+from torchbelief.rules.examples import Examples
 
 _ROWS_PER_CLUSTER = 40
 # A change of category counts as this much of a numeric range.

@@ -4,18 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchbelief.evidence.belief import Belief
 from torchbelief.rules.compact import CompactBRB
 from torchbelief.rules.compact_finish import finish
 from torchbelief.rules.compact_fused import Fused
 from torchbelief.rules.compact_pruning import Pruner
 from torchbelief.rules.compact_start import first_rules
+from torchbelief.rules.descent import Slope, descend
 from torchbelief.rules.distillation import distilled
+from torchbelief.rules.examples import Examples, batches
 from torchbelief.rules.loss import Lesson, Loss
-from torchbelief.rules.training import Examples, batches, descend
 
 # The lasso's strength in units of one row's loss, for classes and for values.
 _LASSO = 0.07, 0.2
@@ -36,6 +37,9 @@ _STRAIN = 0.24
 _LEAST_GAPS = 10
 # Refining takes smaller steps, and its prior lets a value move by about this many of the usual.
 _REFINING_PACE, _REFINING_REACH = 0.3, 5
+
+# Adds its gradient to those of the parameters, in the order of _RATES, and returns its value.
+Penalty = Callable[[list[np.ndarray]], float]
 
 
 def learn_rules(
@@ -65,9 +69,9 @@ def learn_rules(
         lesson = loss.lesson(examples)
     gaps = module.conditions.attributes.arrange(gaps)
     pruner = Pruner(module, lesson, loss, gaps, n_conditions, n_rows, generator)
-    sparsity = _sparsity(module, _LASSO[module.utilities is not None] / n_rows)
+    lasso = sparsity(module, _LASSO[module.utilities is not None] / n_rows)
     pace = 1.0 if n_rows < _SMALL_TABLE else _LARGE_PACE
-    _train(module, lesson, loss, sparsity, pruner, pace, n_rows, n_steps, generator, verbose)
+    _train(module, lesson, loss, lasso, pruner, pace, n_rows, n_steps, generator, verbose)
     return finish(module, examples, gaps, generator)
 
 
@@ -96,18 +100,18 @@ def refine_rules(
     ]
     is_open = conditions.slopes == 0
 
-    def prior() -> Tensor:
-        moves = [
-            ((now - start).nan_to_num() / (_REFINING_REACH * rate)).square().sum()
-            for now, start, rate in starts
-        ]
-        return torch.stack(moves).sum() / (2 * n_rows)
+    def prior(gradients: list[np.ndarray]) -> float:
+        value = 0.0
+        for (now, start, rate), gradient in zip(starts, gradients, strict=True):
+            move, strength = (now - start).nan_to_num().numpy(), (_REFINING_REACH * rate) ** -2
+            gradient += move * (strength / n_rows)
+            value += np.square(move).sum() * strength / (2 * n_rows)
+        return value
 
-    def hold(done: float) -> bool:
+    def hold(done: float) -> None:
         conditions.slopes.abs_().clamp_(min=0.01).masked_fill_(is_open, 0)
         for now, start, _ in starts:
             now.copy_(start.where(frozen if now.ndim == 1 else frozen[:, None], now))
-        return False
 
     loss = Loss(examples, module.utilities, torch.float32)
     lesson = loss.lesson(examples)
@@ -118,18 +122,26 @@ def refine_rules(
     return refined
 
 
-def _sparsity(module: CompactBRB, strength: float) -> Callable[[], Tensor]:
+def sparsity(module: CompactBRB, strength: float) -> Penalty:
     """A group lasso on each condition's slopes or categories. A gap is drawn to a match of 1/2."""
-    conditions, owner = module.conditions, module.conditions.owner
-    n_categorical = len(conditions.attributes) - conditions.attributes.n_numeric
-    neutral = conditions.slot_roots.new_zeros(len(owner)).index_fill_(
-        0, conditions.first_slot[:-1], 1
+    conditions = module.conditions
+    slopes, roots = conditions.slopes.detach().numpy(), conditions.slot_roots.detach().numpy()
+    gaps, owner, n_numeric = (
+        conditions.first_slot[:-1].numpy(),
+        conditions.owner.numpy(),
+        slopes.shape[2],
     )
+    neutral = np.isin(np.arange(len(owner)), gaps).astype(np.float32)
 
-    def penalty() -> Tensor:
-        sizes = torch.nn.functional.pad(conditions.slopes.square().sum(0), (0, n_categorical))
-        sizes = sizes.index_add(1, owner, (conditions.slot_roots - neutral).square(), alpha=2)
-        return strength * (sizes + 1e-2).sqrt().sum()
+    def penalty(gradients: list[np.ndarray]) -> float:
+        offsets = roots - neutral
+        sizes = 2 * np.square(offsets)
+        sizes = (sizes if len(gaps) == len(owner) else np.add.reduceat(sizes, gaps, 1)) + 1e-2
+        sizes[:, :n_numeric] += np.square(slopes[0]) + np.square(slopes[1])
+        factors = strength / np.sqrt(sizes, out=sizes)
+        gradients[1] += slopes * factors[:, :n_numeric]
+        gradients[2] += 2 * offsets * factors.take(owner, 1)
+        return strength * sizes.sum()
 
     return penalty
 
@@ -138,44 +150,34 @@ def _train(
     module: CompactBRB,
     lesson: Lesson,
     loss: Loss,
-    penalty: Callable[[], Tensor],
-    after_step: Callable[[float], bool],
+    penalty: Penalty,
+    after_step: Callable[[float], None],
     pace: float,
     n_rows: float,
     n_steps: int | None,
     generator: torch.Generator,
     verbose: bool,
 ) -> None:
-    """`after_step` returns whether it has dropped conditions."""
     if n_steps is None:
         growth = math.sqrt(max(1, len(lesson.rows) / _ROWS_FOR_MORE_STEPS))
         n_steps = min(_MOST_STEPS, int(_STEPS * growth))
     size = _SMALL_BATCH if n_rows < _SMALL_TABLE else _LARGE_BATCH
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
-    incomplete = module.can_fire_nothing
+    active = module.conditions.active
 
-    def prepared() -> tuple[Fused, float]:
-        sizes = module.conditions.active.sum(1)
-        return Fused(module), _STRAIN * max(1, int(sizes.count_nonzero())) / max(
-            1, int(sizes.sum())
-        )
+    def strain() -> float:
+        sizes = active.sum(1)
+        return _STRAIN * max(1, int(sizes.count_nonzero())) / max(1, int(sizes.sum()))
 
-    fused, strain = prepared()
-
-    def objective() -> Tensor:
-        rows, goals, weights = lesson.take(next(stream)).own_part()
-        shares = fused(rows, strain * weights)
-        beliefs = (
-            loss.shared_out(Belief(shares[:-1].T, shares[-1])).T if incomplete else shares[:-1]
-        )
-        return loss(beliefs, goals, weights) + penalty()
-
-    def step_done(done: float) -> None:
-        nonlocal fused, strain
-        if after_step(done):
-            fused, strain = prepared()
+    def slope() -> Slope:
+        batch, fused = lesson.take(next(stream)).own_part(), Fused(module)
+        value, upstream = loss.slope(fused.shares(batch.rows), batch)
+        strains = batch.weights.numpy() * module.memo.get("strain", strain, active)
+        gradients = fused.pull_back(batch.rows, upstream, strains)
+        value = np.asarray(value + penalty(gradients), np.float32)
+        return torch.from_numpy(value), list(map(torch.from_numpy, gradients))
 
     rates: dict[Tensor, float] = {
         module.get_parameter(name): pace * rate for name, rate in _RATES.items()
     }
-    descend(objective, rates, n_steps, after_step=step_done, verbose=verbose)
+    descend(slope, rates, n_steps, after_step=after_step, verbose=verbose)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.interpolate import make_interp_spline
 from torch import Tensor, nn
 
 from torchbelief.evidence.transform import locate
@@ -113,15 +112,6 @@ class Conditions(ExactBuffers):
         known = (rows >= 0) & (rows < self.first_slot.diff() - 1)
         return self.first_slot[:-1] + rows.detach().where(known, -1).long() + 1
 
-    def costs(self, rows: Tensor) -> Tensor:
-        """(Q, R, T), from rows in matching order."""
-        offsets = self.positions(rows).to(self.centres.dtype)[:, None] - self.centres
-        numeric = (self.slopes[0].where(offsets < 0, self.slopes[1]) * offsets).square()
-        numeric = nn.functional.pad(numeric, (0, rows.shape[1] - numeric.shape[2]))
-        by_slot = self.slot_roots.square().T[self.slots(rows)].transpose(1, 2)
-        is_number = torch.arange(rows.shape[1], device=rows.device) < self.attributes.n_numeric
-        return numeric.where((is_number & ~rows.isnan())[:, None], by_slot) * self.active
-
     def cost_span(self, with_gap: Tensor) -> tuple[Tensor, Tensor]:
         """The least and greatest cost (R, T) of the categories, and `with_gap` (T,) of a gap."""
         costs, owner = self.slot_roots.square(), self.owner
@@ -152,8 +142,10 @@ class Conditions(ExactBuffers):
                     self._convert(positions + move, to_values=True) - points
                     for move in (slack, -slack)
                 ]
-            points = to_precision(points, np.abs(moves).min(0))
-            degrees = to_precision(degrees, precision * degrees)
+            active = self.active.numpy(force=True)
+            numeric, slots = active[:, : len(centres.T)], active[:, self.owner.numpy(force=True)]
+            points[:, numeric] = to_precision(points[:, numeric], np.abs(moves).min(0)[:, numeric])
+            degrees[slots] = to_precision(degrees[slots], precision * degrees[slots])
         order, first_slot = self.attributes.order.tolist(), self.first_slot.tolist()
         premises: list[dict[int, About | Among]] = [{} for _ in self.active]
         for rule, index in self.active.nonzero().tolist():
@@ -167,15 +159,19 @@ class Conditions(ExactBuffers):
 
     def _convert(self, points: np.ndarray, to_values: bool) -> np.ndarray:
         """Between values and positions (..., numeric). The end steps extend beyond the range."""
-        converted = points.copy()
-        grids = (grid for grid in self.attributes.to_lists() if grid is not None)
-        for index, grid in enumerate(grids):
-            grid = grid if len(grid) > 1 else [grid[0], grid[0] + max(1, abs(grid[0]))]
-            axes = [grid, np.linspace(0, 1, len(grid))]
-            line = make_interp_spline(*(axes[::-1] if to_values else axes), k=1)
-            finite = np.isfinite(points[..., index])
-            converted[finite, index] = line(points[finite, index])
-        return converted
+        references = self.attributes.references.numpy(force=True).copy()
+        n_steps, first = np.isfinite(references).sum(1) - 1, references[:, 0]
+        references[n_steps == 0, 1] = (first + np.abs(first).clip(1))[n_steps == 0]
+        n_steps, column = n_steps.clip(1), np.arange(len(references))
+        known = np.where(np.isfinite(points), points, 0)
+        step = known * n_steps if to_values else (known[..., None] >= references[:, 1:]).sum(-1)
+        step = step.clip(0, n_steps - 1).astype(int)
+        low, high = references[column, step], references[column, step + 1]
+        if to_values:
+            converted = low + (known * n_steps - step) * (high - low)
+        else:
+            converted = (step + (known - low) / (high - low)) / n_steps
+        return np.where(np.isfinite(points), converted, points)
 
 
 def _checked(given: Any, numeric: bool, place: str) -> About | Among:

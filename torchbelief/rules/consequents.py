@@ -54,10 +54,11 @@ class Consequents(ExactBuffers):
     def weights(self) -> Tensor:
         return self.log_weights.double().exp()
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, rules: Tensor | slice = slice(None)) -> dict[str, Any]:
+        proportions = self.log_beliefs.detach()[rules].double().softmax(-1)
         return {
-            "beliefs": self.log_beliefs.detach().double().softmax(-1) * self.totals[:, None],
-            "rule_weights": self.weights.detach(),
+            "beliefs": proportions * self.totals[rules, None],
+            "rule_weights": self.log_weights.detach()[rules].double().exp(),
             "utilities": self.utilities,
             "dtype": self.log_weights.dtype,
         }

@@ -13,8 +13,8 @@ from torch import Tensor
 from torchbelief.rules.attributes import place_references
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.ebrb_tuning import learn_matching
+from torchbelief.rules.examples import Examples, copies_are_evidence, draw_rows
 from torchbelief.rules.loss import Lesson, Loss
-from torchbelief.rules.training import Examples, copies_are_evidence, draw_rows
 
 _BLENDS, _LONGEST_BLEND = 8192, 0.3
 # A classifier's own rows count as much as the blends when there are this many.

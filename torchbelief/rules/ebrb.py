@@ -43,8 +43,8 @@ _OPTIONS = (
 class EBRB(RuleBase):
     """An extended belief rule base. Calling it maps rows (..., T) to a `Belief`.
 
-    Where no gradient is needed a float32 module runs a fused kernel; otherwise it runs the
-    definition, which is differentiable in the input, sigma, and the attribute and rule weights.
+    It is differentiable in the input, sigma, and the attribute and rule weights. A float32 module
+    runs a fused kernel, which under Gaussian and cumulative matching on the CPU has gradients too.
 
     Parameters
     ----------
@@ -140,8 +140,6 @@ skip_tolerance
         self.log_attribute_weights = nn.Parameter(attribute_weights.detach().log().to(dtype))
         self.log_rule_weights = nn.Parameter(rule_weights.log().to(dtype))
 
-        self._tiled: TiledRules | None = None
-        self._antecedents: tuple[Any, Antecedents] | None = None
         self.register_buffer("usual_distance", rows.new_tensor(usual_distance or 0.0))
         if usual_distance is None:
             self.calibrate()
@@ -198,20 +196,19 @@ skip_tolerance
 
     def tiled(self) -> TiledRules:
         """The rules laid out for the kernels, which is done once."""
-        tiled = self._tiled
-        if tiled is None or not tiled.serves(self):
-            tiled = self._tiled = TiledRules(self)
-        return tiled
+        sources = self.rows, self.targets, self.counts, self.utilities, self.attributes.references
+        return self.memo.get("tiled", lambda: TiledRules(self), self.matching, *sources)
 
     def antecedents(self) -> Antecedents:
         """The rules laid out for the definition. Unless they are large, that is done once."""
-        key = self.rows.data_ptr(), self.rows.is_inference() or self.rows._version, self.matching
-        if self._antecedents is None or self._antecedents[0] != key:
-            with torch.inference_mode(False):
-                rules = Antecedents(*self.attributes.antecedents(self.rows), self.matching)
-            self._antecedents = (key, rules) if rules.vectors.numel() <= _MOST_KEPT_CELLS else None
-            return rules
-        return self._antecedents[1]
+
+        def build() -> Antecedents:
+            return Antecedents(*self.attributes.antecedents(self.rows), self.matching)
+
+        references = self.attributes.references
+        if len(self.rows) * references.numel() > _MOST_KEPT_CELLS:
+            return build()
+        return self.memo.get("antecedents", build, self.matching, self.rows, references)
 
     def consequents(self) -> tuple[Tensor, Tensor | None]:
         """Each rule's grade and, in a regression, its belief in the next grade."""
@@ -250,9 +247,6 @@ skip_tolerance
         return (
             f"{n_rules} rules, {n_attributes} attributes, {self.n_grades} grades, {self.matching}"
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_tiled": None, "_antecedents": None}
 
     @property
     def can_fire_nothing(self) -> bool:

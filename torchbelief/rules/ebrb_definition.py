@@ -1,6 +1,7 @@
 """What an `EBRB` computes, in plain float64 torch: on any device, and with autograd."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,7 +11,7 @@ from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import activate_dynamically, cut_off, keep_strongest, share_out
 from torchbelief.rules.chunks import in_chunks
-from torchbelief.rules.matching import log_similarity
+from torchbelief.rules.matching import Antecedents, log_similarity
 
 if TYPE_CHECKING:
     from torchbelief.rules.ebrb import EBRB
@@ -21,9 +22,13 @@ class Definition:
 
     def __init__(self, module: "EBRB") -> None:
         self._module = module
-        self._rules = module.antecedents()
-        self._log_weight = module.log_rule_weights.double()
+        self.sigma = module.sigma
+        self.log_weight = module.log_rule_weights.to(torch.float64, copy=True)
         self._grade, self._fraction = module.consequents()
+
+    @cached_property
+    def _rules(self) -> Antecedents:
+        return self._module.antecedents()
 
     def infer(self, rows: Tensor, weights: Tensor) -> tuple[Belief[Tensor], Tensor]:
         """The joint belief, and the weighted squared distance to the nearest rule."""
@@ -89,16 +94,16 @@ class Definition:
     def _scores(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log activations and distances, both (Q, R), and which rows took the second pass."""
         module, inputs = self._module, (*self._module.encode(rows), weights)
-        log_match, distance = self._rules.log_match(*inputs, module.sigma)
+        log_match, distance = self._rules.log_match(*inputs, self.sigma)
         if module.activation == "dynamic":
             top_grade = (
                 self._grade if self._fraction is None else self._grade + (self._fraction > 0.5)
             )
             score = activate_dynamically(
-                log_match, self._log_weight, module.counts, top_grade, module.n_grades
+                log_match, self.log_weight, module.counts, top_grade, module.n_grades
             )
         else:
-            score = log_match + self._log_weight
+            score = log_match + self.log_weight
         score = cut_off(score, module.min_activation)
         if module.second_pass is None or not module.can_fire_nothing:
             return score, distance, rows.new_zeros(len(rows), dtype=torch.bool)
@@ -108,7 +113,7 @@ class Definition:
 
     def _second_pass(self, distance: Tensor, rules: Tensor | slice) -> Tensor:
         module = self._module
-        score = log_similarity(distance, "gaussian", module.second_sigma) + self._log_weight[rules]
+        score = log_similarity(distance, "gaussian", module.second_sigma) + self.log_weight[rules]
         return keep_strongest(score, module.counts[rules], module.second_pass or 1)
 
     def _combine(self, score: Tensor, rules: Tensor | slice) -> Belief[Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,21 +10,21 @@ from torch import Tensor
 from torchbelief.evidence.transform import locate
 from torchbelief.kernels import tiles as layout
 from torchbelief.rules.attributes import condition_beliefs
+from torchbelief.rules.chunks import rows_per_chunk
 from torchbelief.rules.matching import to_features
 
 if TYPE_CHECKING:
     from torchbelief.rules.ebrb import EBRB
 
-# Codes stand this far apart, so that the squared gap between two reaches the cap of MISMATCH.
-_CODE_STEP = 2.0
+
+# Fitting fewer rules than this does not load a compiler.
+LEAST_RULES_TO_COMPILE = 512
 
 
 class TiledRules:
     """Holds nothing that training changes: weights are read afresh at each call."""
 
-    @torch.no_grad()
     def __init__(self, module: "EBRB") -> None:
-        self._built_from, self._versions = _sources(module), _versions(module)
         self._attributes = attributes = module.attributes
         references, device = attributes.references, module.rows.device
         values, codes = attributes.split(attributes.arrange(module.rows))
@@ -49,11 +49,14 @@ class TiledRules:
         self._slot_length = (corners[1] - corners[0]).norm().item()
 
         def slots() -> Iterator[Tensor]:
-            for index, column in enumerate(values.T):
-                beliefs = condition_beliefs(column[self.rule.flatten()], references[index])
-                yield _project(to_features(beliefs, module.matching), corners[: n_slots[index] + 1])
+            size = rows_per_chunk(self.rule.numel() * n_references, device, least=1)
+            for start in range(0, values.shape[1], size):
+                span = slice(start, min(start + size, values.shape[1]))
+                beliefs = condition_beliefs(values[self.rule.flatten(), span], references[span])
+                projected = _project(to_features(beliefs, module.matching), corners)
+                yield from (own[:n] for own, n in zip(projected, n_slots[span], strict=True))
             for column in codes.T:
-                centre = column[self.rule.flatten()] * _CODE_STEP
+                centre = column[self.rule.flatten()] * layout.CODE_STEP
                 yield torch.stack([centre, torch.zeros_like(centre)])[None]
 
         table, boxes = layout.tabulate(slots(), sum(n_slots), len(self.rule), device)
@@ -72,58 +75,41 @@ class TiledRules:
             counted=bool((module.counts > 1).any()),
         )
 
-    def serves(self, module: "EBRB") -> bool:
-        """Whether the module's rules are still those that were laid out."""
-        same = all(a is b for a, b in zip(self._built_from, _sources(module), strict=True))
-        return same and self._versions == _versions(module)
-
     def queries(self, rows: Tensor, weights: Tensor) -> layout.Queries:
+        if not rows.is_cpu or len(self._lane) < LEAST_RULES_TO_COMPILE:
+            return self.differentiable_queries(rows.detach(), weights.detach())
+        from torchbelief.kernels import slots_cpu
+
+        references = self._attributes.references
+        return slots_cpu.queries(rows, weights, references, self._first_slot, self._slot_length)
+
+    def differentiable_queries(self, rows: Tensor, weights: Tensor) -> layout.Queries:
         values, codes = self._attributes.split(rows.nan_to_num())
         interval, fraction = locate(values, self._attributes.references)
         offset = fraction * self._slot_length
         if codes.shape[1]:
             interval = torch.nn.functional.pad(interval, (0, codes.shape[1]))
-            offset = torch.cat([offset, codes.clamp(-2, 2**23) * _CODE_STEP], 1)
+            offset = torch.cat([offset, codes.clamp(*layout.CODE_RANGE) * layout.CODE_STEP], 1)
         fields = interval.int() + self._first_slot, offset.float(), weights.float()
         return layout.Queries(*(field.contiguous() for field in fields))
 
     def bias(self, log_weight: Tensor) -> Tensor:
         """The cost of each lane's rule weight."""
         bias = log_weight.float()[self.rule] * -math.log2(math.e)
-        return bias.clamp_(max=layout.NEVER).masked_fill_(self._padding, layout.NEVER)
+        return bias.clamp(max=layout.NEVER).masked_fill_(self._padding, layout.NEVER)
 
-    def squared_distances(self, rows: Tensor, rules: Tensor) -> Tensor:
-        """Each attribute's squared distance from Q rows to K rules each; 0 for a missing value."""
-        slot, offset, present = (field[:, None] for field in self.queries(rows, ~rows.isnan()))
-        lane, table = self._lane[rules][..., None], self.tiles.table
-        first_cell = lane // layout.WIDTH * table.stride(0) + lane % layout.WIDTH
-        centre = first_cell + slot * table.stride(1)
-        squared = (table.take(centre) - offset).square_() + table.take(centre + layout.WIDTH)
-        squared[..., self.tiles.n_numeric :].clamp_(max=layout.MISMATCH)
-        return squared.mul_(present)
+    def places(self, rules: Tensor) -> Tensor:
+        """Where each rule's first slot has its centre in the table."""
+        lane = self._lane
+        return (lane // layout.WIDTH * self.tiles.table.stride(0) + lane % layout.WIDTH)[rules]
 
 
 def _project(vectors: Tensor, corners: Tensor) -> Tensor:
-    """For each line between two corners: how far along it R vectors lie, and the squared rest."""
+    """(T, lines, 2, R): how far along each line between two corners the vectors (R, T, J) lie,
+    and the squared rest."""
     starts, directions = corners[:-1], torch.nn.functional.normalize(corners.diff(dim=0))
-    centre = directions @ vectors.T - (directions * starts).sum(1, keepdim=True)
-    squared = (
-        starts.square().sum(1, keepdim=True) - 2 * starts @ vectors.T + vectors.square().sum(1)
-    )
-    rest = squared - centre.square()
-    return torch.stack([centre, rest.masked_fill_(rest < 1e-13, 0)], 1)
-
-
-def _sources(module: "EBRB") -> list[Any]:
-    return [
-        module.rows,
-        module.targets,
-        module.counts,
-        module.utilities,
-        module.attributes.references,
-    ]
-
-
-def _versions(module: "EBRB") -> list[Any]:
-    tensors = [t for t in _sources(module) if t is not None and not t.is_inference()]
-    return [module.matching, *(tensor._version for tensor in tensors)]
+    vectors = vectors.permute(1, 2, 0)
+    centre = directions @ vectors - (directions * starts).sum(1, keepdim=True)
+    lengths = starts.square().sum(1, keepdim=True) + vectors.square().sum(1, keepdim=True)
+    rest = lengths - 2 * starts @ vectors - centre.square()
+    return torch.stack([centre, rest.masked_fill_(rest < 1e-13, 0)], 2)

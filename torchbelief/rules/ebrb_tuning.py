@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, pairwise, starmap
 
 import torch
@@ -9,10 +10,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torchbelief.rules.activation import cut_off, keep_strongest
+from torchbelief.rules.descent import descend, slope_of
 from torchbelief.rules.ebrb import EBRB
 from torchbelief.rules.leave_one_out import LeaveOneOut, Neighbourhood
 from torchbelief.rules.matching import GAUSSIAN_MATCHINGS, log_similarity
-from torchbelief.rules.training import descend
 
 # The sample has a fixed size, so that tuning takes time linear in the number of rules.
 _HELD_OUT_ROWS = 4096
@@ -103,11 +104,16 @@ def _uninformative(module: EBRB) -> Tensor:
     return flat
 
 
+def _weighed(terms: Tensor, factors: Tensor) -> Tensor:
+    """The sum of `terms` (T, Q, K) over the attributes."""
+    return (factors.float() @ terms.flatten(1)).view(terms.shape[1:])
+
+
 def _first_sharpness(near: Neighbourhood, rates: Tensor) -> float:
     """The log sharpness at which a typical row has about ten rules of consequence."""
-    distance = (near.squared @ rates.float()).masked_fill(near.log_weight.isneginf(), torch.inf)
-    ordered = distance.sort(1).values
-    gaps = ordered[:, min(10, ordered.shape[1] - 2)] - ordered[:, 0]
+    distance = _weighed(near.squared, rates).masked_fill(near.log_weight.isneginf(), torch.inf)
+    ordered = distance.topk(min(11, distance.shape[1] - 1), largest=False).values
+    gaps = ordered[:, -1] - ordered[:, 0]
     gaps = gaps[gaps.isfinite() & (gaps > 0)]
     return math.log(4 / gaps.median().item()) if len(gaps) else 0.0
 
@@ -119,21 +125,22 @@ def _loss(
     first_sharpness: float,
 ) -> Callable[[Tensor], Tensor]:
     module, n_rows = held_out.module, held_out.n_effective
-    terms = log_similarity(near.squared, module.matching, 1.0)
-    bias = near.log_weight.masked_fill(terms.sum(-1).isneginf(), -torch.inf)
-    terms = terms.nan_to_num_(neginf=0)
+    terms, bias, factor = near.squared, near.log_weight, -0.5
+    if module.matching not in GAUSSIAN_MATCHINGS:
+        terms, factor = log_similarity(terms, module.matching, 1.0), 1.0
+        bias = bias.masked_fill(terms.sum(0).isneginf(), -torch.inf)
+        terms.nan_to_num_(neginf=0)
 
-    n_batches = math.ceil(len(bias) / _BATCH)
+    n_batches = min(len(bias), math.ceil(max(len(bias) / _BATCH, terms.numel() / _CELLS)))
     edges = [len(bias) * part // n_batches for part in range(n_batches + 1)]
     batches = cycle(starmap(slice, pairwise(edges)))
 
     def loss(logs: Tensor) -> Tensor:
         rows = next(batches)
-        score = terms[rows] @ rates(logs).float() + bias[rows]
+        score = _weighed(terms[:, rows], factor * rates(logs)) + bias[rows]
         # Negligible rules are held at a floor, since subnormal numbers are slow.
         floor = (score.detach().amax(1, keepdim=True) - 30).where(bias[rows].isfinite(), -torch.inf)
-        own = Neighbourhood._make(field if field is None else field[rows] for field in near)
-        errors = held_out.errors(own.belief(score.maximum(floor), module.n_grades), rows)
+        errors = held_out.errors(near.belief(score.maximum(floor), module.n_grades, rows), rows)
         error = (
             errors @ held_out.importance[rows] / held_out.importance[rows].sum().clamp(min=1e-30)
         )
@@ -152,7 +159,8 @@ def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor, reach: Tensor) ->
     def stay_within_reach(done: float) -> None:
         logs.clamp_(start - reach, start + reach)
 
-    descend(lambda: loss(logs), {logs: _RATE}, _STEPS_PER_ROUND, after_step=stay_within_reach)
+    slope = partial(slope_of, partial(loss, logs), [logs])
+    descend(slope, {logs: _RATE}, _STEPS_PER_ROUND, after_step=stay_within_reach)
     return logs.detach()
 
 
@@ -167,12 +175,14 @@ def choose_second_pass(module: EBRB, twins: bool, generator: torch.Generator) ->
     factors = weights / (module.sigma.item() ** 2 if module.matching in GAUSSIAN_MATCHINGS else 1)
     best = held_out.neighbourhood(factors, 4)
     terms = log_similarity(best.squared, module.matching, 1.0).clamp(min=-1e30)
-    silent = cut_off((terms @ factors + best.log_weight).amax(1), module.min_activation) < -1e15
+    silent = (
+        cut_off((_weighed(terms, factors) + best.log_weight).amax(1), module.min_activation) < -1e15
+    )
     importance = held_out.importance * (silent if silent.sum() >= _LEAST_SILENT_ROWS else 1)
 
     factors = weights / module.second_sigma**2
     near = held_out.neighbourhood(factors, _NEIGHBOURS, gaussian=True)
-    score = log_similarity(near.squared @ factors, "gaussian", 1.0) + near.log_weight
+    score = log_similarity(_weighed(near.squared, factors), "gaussian", 1.0) + near.log_weight
 
     def error(size: int) -> float:
         result = near.belief(keep_strongest(score, near.copies, size), module.n_grades)

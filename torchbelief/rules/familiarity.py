@@ -12,7 +12,7 @@ from torchbelief.rules.attributes import Attributes, ExactBuffers
 from torchbelief.rules.base import as_data, shaped
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.clusters import clusters
-from torchbelief.rules.training import Examples
+from torchbelief.rules.examples import Examples
 
 _SAMPLE, _ROWS_PER_USUAL_ROW = 6144, 10
 # A cluster's own variance is blended with this many rows' worth of the mean variance.
@@ -51,9 +51,11 @@ class Familiarity(ExactBuffers):
         """The squared distance to the nearest usual row, over the cells that are present."""
         centres, usual_codes = attributes.split(attributes.arrange(self.usual_rows))
         spreads, code_spreads = attributes.split(attributes.arrange(self.spreads))
+        used = spreads.isfinite().any(0).nonzero()[:, 0]
+        centres, spreads = centres[:, used], spreads[:, used]
         # The squares are expanded into one matrix product, in units that keep it from cancelling.
         unit, closest = spreads.min(0, keepdim=True)
-        origin, unit = centres.gather(0, closest), unit.nan_to_num(posinf=1)
+        origin = centres.gather(0, closest)
         centres, weights = (centres - origin) / unit, (unit / spreads).square()
         expanded = torch.cat([weights, -2 * weights * centres, weights * centres.square()], 1).T
         code_weights = code_spreads**-2
@@ -61,6 +63,7 @@ class Familiarity(ExactBuffers):
 
         def of_chunk(rows: Tensor) -> list[Tensor]:
             values, codes = attributes.split(rows)
+            values = values if len(used) == values.shape[1] else values[:, used]
             offsets = ((values - origin).nan_to_num() / unit).clamp(-_WILD, _WILD)
             distance = torch.cat([offsets.square(), offsets, ~values.isnan()], 1) @ expanded
             for index in tested:
@@ -68,7 +71,7 @@ class Familiarity(ExactBuffers):
                 distance = distance.addcmul(differs, code_weights[:, index])
             return [distance.amin(1).clamp(min=0)]
 
-        return in_chunks(of_chunk, len(centres) + rows.shape[1], rows)[0]
+        return in_chunks(of_chunk, len(centres) + len(used), rows)[0]
 
 
 def learn_familiarity(

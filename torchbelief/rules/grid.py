@@ -13,7 +13,7 @@ from torchbelief.evidence._checks import check_beliefs, require
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.transform import to_beliefs
 from torchbelief.kernels import use_kernel
-from torchbelief.rules import reliability
+from torchbelief.rules import backends, grid_fused, reliability
 from torchbelief.rules.attributes import Attributes
 from torchbelief.rules.base import RuleBase, as_data, checked_rows, finite_log, shaped
 from torchbelief.rules.consequents import Consequents
@@ -220,8 +220,11 @@ class BRB(RuleBase):
 
     def infer(self, x: Tensor, rated: bool) -> tuple[Belief[Tensor], Tensor | None]:
         rows, given = self.queries(x)
-        if use_kernel(self.backend, self._obstacle(rows, given)):
-            belief, ignorance, support = self._fused(rows)
+        wanted = backends.wants_gradients(self, rows)
+        obstacle = backends.NO_GRADIENTS if wanted else grid_fused.obstacle(self, rows, given)
+        if use_kernel(self.backend, obstacle):
+            output = torch.from_numpy(grid_fused.Fused(self).infer(rows)[0])
+            belief, ignorance, support = output[:, :-2], output[:, -2], output[:, -1]
         else:
             belief, ignorance, support = Definition(self).infer(rows, given)
         dtype = self.stretch.dtype
@@ -230,7 +233,7 @@ class BRB(RuleBase):
 
     @torch.no_grad()
     def strongest_rules(self, x: Tensor, k: int) -> Sequence[Tensor]:
-        return Definition(self).strongest_rules(*self.queries(x), min(k, self.n_rules))
+        return Definition(self, joins=False).strongest_rules(*self.queries(x), min(k, self.n_rules))
 
     def queries(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """In matching order: values (Q, T), and the inputs' beliefs (Q, T, J), or J = 0."""
@@ -281,35 +284,9 @@ class BRB(RuleBase):
     def _sizes_by_column(self) -> list[int]:
         return [self.sizes[place] for place in self.attributes.order.argsort().tolist()]
 
-    def _obstacle(self, rows: Tensor, given: Tensor) -> str | None:
-        if torch.is_grad_enabled() and any(t.requires_grad for t in (rows, *self.parameters())):
-            return "it has no gradients; call the module under torch.no_grad()"
-        if self.rule_of_cell is None:
-            return "it needs conjunctive rules that each name one cell of the grid"
-        if given.shape[2] or (self.completeness_factor and rows.isnan().any()):
-            return "it has no uncertain inputs, and no completeness factor"
-        return None if rows.is_cpu else f"there is no kernel for device {rows.device}"
-
-    def _fused(self, rows: Tensor) -> Sequence[Tensor]:
-        from torchbelief.kernels import grid_cpu
-
-        parts = (
-            self.references,
-            self.antecedents.new_tensor(self.sizes),
-            self.attributes.arrange(self.attribute_weights) * self.sharpness,
-            self.rule_of_cell,
-            self.consequents.weights,
-            self.consequents.plausibilities,
-            self.support.clamp(max=1e30),
-        )
-        grid = grid_cpu.Grid(
-            *(part.detach().contiguous().numpy() for part in parts if part is not None)
-        )
-        output = torch.from_numpy(grid_cpu.infer(grid, rows.detach().contiguous().numpy()))
-        return output[:, :-2], output[:, -2], output[:, -1]
-
     def _rate(self, rows: Tensor, given: Tensor, support: Tensor) -> Tensor:
-        attributes, tested = self.attributes, (self.antecedents >= 0).any(0)
+        attributes, named = self.attributes, self.antecedents
+        tested = self.memo.get("tested", lambda: (named >= 0).any(0), named)
         weights = attributes.arrange(self.attribute_weights) * tested
         is_number = torch.arange(len(tested), device=rows.device) < attributes.n_numeric
         is_code = (rows >= 0) & (rows < rows.new_tensor(self.sizes))

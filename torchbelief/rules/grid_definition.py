@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 class Definition:
     """A module's parameters as they are now. Methods take what `BRB.queries` gives."""
 
-    def __init__(self, module: "BRB") -> None:
+    def __init__(self, module: "BRB", joins: bool = True) -> None:
+        """Without `joins` it gives only activations, and does not read the beliefs."""
         self._module, self._dtype = module, module.stretch.dtype
         logs = module.consequents.log_weights.reshape(-1, module.n_rules)
         self._log_weights = logs.masked_fill(module.consequents.weights == 0, -torch.inf)
         n_models = len(self._log_weights)
-        self._plausibilities = module.consequents.plausibilities.reshape(
-            n_models, module.n_rules, -1
-        )
+        if joins:
+            self._plausibilities = module.consequents.plausibilities.view(*logs.shape, -1)
         self._references = module.references.reshape(n_models, *module.attributes.references.shape)
         weights = module.attributes.arrange(module.attribute_weights)
         self._attribute_weights = weights.reshape(n_models, 1, -1).to(self._dtype)
@@ -66,7 +66,7 @@ class Definition:
 
     def strongest_rules(self, rows: Tensor, given: Tensor, k: int) -> Sequence[Tensor]:
         def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
-            _, weights, rules = self.joint(rows, given)
+            weights, rules, _ = self.activations(rows, given)
             shares, places = weights[0].topk(min(k, weights.shape[2]))
             rules = rules[0].expand_as(weights[0]).gather(1, places)
             return [pad(part, (0, k - part.shape[1])) for part in (shares, rules)]
@@ -95,20 +95,28 @@ class Definition:
 
     def joint(self, rows: Tensor, given: Tensor) -> tuple[Belief[Tensor], Tensor, Tensor]:
         """The joint belief (M, Q, N); activation weights (M, Q, K); and their rules."""
+        module, (weights, rules, present) = self._module, self.activations(rows, given)
+        if module.rule_of_cell is None:
+            plausibilities = self._plausibilities[:, None]
+        else:
+            plausibilities = _pick(self._plausibilities, rules)
+        if module.completeness_factor:
+            named = module.antecedents[: module.n_rules if module.rule_of_cell is None else 1]
+            tested = (named >= 0).to(self._dtype)
+            lost = (1 - present) @ (tested / tested.sum(1, keepdim=True).clamp(min=1)).T
+            plausibilities = plausibilities + lost[..., None] * (1 - plausibilities)
+        return combine_normalised(plausibilities, weights), weights, rules
+
+    def activations(self, rows: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Activation weights (M, Q, K); their rules; and how much of each input is known."""
         module, (values, codes) = self._module, self._module.attributes.split(rows)
         known = (codes >= 0) & (codes < self._sizes[values.shape[1] :])
         if self._can_narrow and not given.shape[2] and known.all():
-            exists, offsets = (
-                self._exists[:, : self._narrow_width],
-                pad(codes.detach().long(), (values.shape[1], 0)),
-            )
-            degrees = self.degrees(torch.cat([values, codes * 0], 1), given, self._narrow_width)
+            width, offsets = self._narrow_width, pad(codes.detach().long(), (values.shape[1], 0))
+            rows = torch.cat([values, codes * 0], 1)
         else:
-            exists, offsets, degrees = (
-                self._exists,
-                None,
-                self.degrees(rows, given, self._exists.shape[1]),
-            )
+            width, offsets = self._exists.shape[1], None
+        exists, degrees = self._exists[:, :width], self._degrees(rows, given, width)
         present = degrees.sum(-1)
         # A missing input is equally near every reference, and so favours no rule.
         even = exists / self._sizes[:, None].clamp(min=1).to(self._dtype)
@@ -116,24 +124,11 @@ class Definition:
         if module.rule_of_cell is None:
             log_match = self._match_all(degrees if module.completeness_factor else filled)
             rules = torch.arange(module.n_rules, device=rows.device)[None, None]
-            log_weights, plausibilities = self._log_weights[:, None], self._plausibilities[:, None]
-        else:
-            log_match, rules = self._match_cells(filled, module.rule_of_cell, offsets)
-            models = torch.arange(len(rules), device=rules.device)[:, None, None]
-            flat = (rules + models * module.n_rules).flatten()
-            log_weights = self._log_weights.flatten().index_select(0, flat).view_as(rules)
-            plausibilities = self._plausibilities.flatten(0, 1).index_select(0, flat)
-            plausibilities = plausibilities.view(*rules.shape, module.n_grades + 1)
-        if module.completeness_factor:
-            tested = (
-                module.antecedents[: module.n_rules if module.rule_of_cell is None else 1] >= 0
-            ).to(self._dtype)
-            lost = (1 - present) @ (tested / tested.sum(1, keepdim=True).clamp(min=1)).T
-            plausibilities = plausibilities + lost[..., None] * (1 - plausibilities)
-        weights = share_out(log_match + log_weights)
-        return combine_normalised(plausibilities, weights), weights, rules
+            return share_out(log_match + self._log_weights[:, None]), rules, present
+        log_match, rules = self._match_cells(filled, module.rule_of_cell, offsets)
+        return share_out(log_match + _pick(self._log_weights, rules)), rules, present
 
-    def degrees(self, rows: Tensor, given: Tensor, width: int) -> Tensor:
+    def _degrees(self, rows: Tensor, given: Tensor, width: int) -> Tensor:
         """Each input's belief in each reference or category, (M, Q, T, J)."""
         n_models, n_numeric, size = self._references.shape
         values, codes = self._module.attributes.split(rows)
@@ -194,6 +189,13 @@ class Definition:
             mean <= 0, -torch.inf
         )
         return log_mean.where(module.disjunctive & (total > 0), product)
+
+
+def _pick(values: Tensor, rules: Tensor) -> Tensor:
+    """From each model's `values` (M, R, ...), those of its `rules` (M, Q, K)."""
+    models = torch.arange(len(rules), device=rules.device)[:, None, None]
+    picked = values.flatten(0, 1).index_select(0, (rules + models * values.shape[1]).flatten())
+    return picked.view(*rules.shape, *values.shape[2:])
 
 
 def fired_rules(module: "BRB", gaps: Tensor | None = None) -> int:

@@ -10,10 +10,10 @@ from torch.nn.functional import one_hot
 
 from torchbelief.evidence.transform import distribute
 from torchbelief.rules.chunks import rows_per_chunk
+from torchbelief.rules.examples import Examples
 from torchbelief.rules.grid import BRB
 from torchbelief.rules.grid_definition import Definition, fired_rules
 from torchbelief.rules.grid_layout import all_combinations
-from torchbelief.rules.training import Examples
 
 # A rule starts as its rows' mean, with this many rows' worth of the attributes' separate effects.
 _PRIOR_ROWS = 0.5
@@ -89,12 +89,15 @@ def measure_support(module: BRB, examples: Examples) -> None:
 
 def _sums_by_rule(module: BRB, rows: Tensor, values: Tensor) -> Tensor:
     """(R, V): the rows' `values`, shared among the rules that they fire."""
-    definition, sums = Definition(module), values.new_zeros(module.n_rules, values.shape[1])
+    definition, sums = (
+        Definition(module, joins=False),
+        values.new_zeros(module.n_rules, values.shape[1]),
+    )
     rows, given = module.queries(rows)
     for group in (has_gap := rows.isnan().any(1)), ~has_gap:
         cells = fired_rules(module, rows[group].isnan().any(0)) * (module.n_grades + 1)
         for index in group.nonzero()[:, 0].split(rows_per_chunk(cells, rows.device)):
-            _, weights, rules = definition.joint(rows[index], given[index])
+            weights, rules, _ = definition.activations(rows[index], given[index])
             shares = weights[0, ..., None] * values[index, None]
             sums.index_add_(0, rules.expand_as(weights).flatten(), shares.flatten(0, 1))
     return sums

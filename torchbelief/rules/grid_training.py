@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor, nn
 
+from torchbelief.rules import grid_fused
 from torchbelief.rules.base import LOG_ZERO
+from torchbelief.rules.descent import Slope, descend, slope_of
+from torchbelief.rules.examples import Examples, batches
 from torchbelief.rules.grid import BRB
 from torchbelief.rules.grid_definition import Definition, fired_rules
 from torchbelief.rules.loss import Lesson, Loss
-from torchbelief.rules.training import Examples, batches, descend
 
 # What can be learned: the parameter's name, its rate, its scatter in restarts, and its prior.
 PARTS = {
@@ -109,7 +111,6 @@ def _train_copies(
         noise = torch.randn(len(cautions), *starts[part].shape, generator=generator, device="cpu")
         noise[: 1 if scattered else None] = 0
         values[part] = nn.Parameter(starts[part] + scatter * noise.to(starts[part]) * free[part])
-        values[part].register_hook(lambda gradient, own=free[part]: gradient.where(own, 0))
         owner, _, leaf = name.rpartition(".")
         setattr(copies.get_submodule(owner), leaf, values[part])
 
@@ -117,26 +118,60 @@ def _train_copies(
     lesson = loss.lesson(examples)
     strengths = lesson.weights.new_tensor(cautions) / examples.n_independent
 
-    def misfit(batch: Lesson) -> Tensor:
-        definition = Definition(copies)
+    misfit, priors = Misfit(copies, loss, examples.rows), {}
+    for part in learn:
+        strength = (strengths * PARTS[part][3]).view(-1, *[1] * starts[part].ndim)
+        priors[part] = strength, None if free[part].all() else free[part].to(strength)
 
-        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
-            return [loss.shared_out(definition.joint(rows, given)[0]).transpose(0, 1)]
-
-        (beliefs,) = definition.by_kind(of_chunk, *copies.queries(batch.rows))
-        return loss(beliefs.permute(1, 2, 0), batch.goals, batch.weights)
-
-    def objective() -> Tensor:
-        total = misfit(lesson.take(next(stream)).own_part())
-        for part in learn:
-            moves = (values[part] - starts[part]).where(free[part], 0).square().flatten(1).sum(1)
-            total = total.addcmul(moves, strengths, value=PARTS[part][3])
-        return total
+    def slope() -> Slope:
+        value, found = misfit.slope(lesson.take(next(stream)).own_part())
+        gradients = []
+        for part, (strength, mask) in priors.items():
+            move, gradient = values[part] - starts[part], found[list(PARTS).index(part)]
+            pull = move * strength
+            value = value + torch.linalg.vecdot(move.flatten(1), pull.flatten(1))
+            gradient = pull.mul_(2).add_(gradient)
+            gradients.append(gradient if mask is None else gradient.mul_(mask))
+        return value, gradients
 
     stream = batches(len(lesson.rows), _batch_size(module, examples), generator, frozen.device)
     rates: dict[Tensor, float] = {values[part]: PARTS[part][1] for part in learn}
-    descend(objective, rates, n_steps, verbose=verbose)
+    descend(slope, rates, n_steps, verbose=verbose)
     best = int(misfit(loss.lesson(judges).take(slice(_JUDGED_ROWS))).nan_to_num(math.inf).argmin())
     for part, (name, *_) in PARTS.items():
         module.get_parameter(name).copy_(values[part][best])
     return best
+
+
+class Misfit:
+    """The loss of each of the M models in `copies`, by the kernel if that serves all `rows`."""
+
+    def __init__(self, copies: BRB, loss: Loss, rows: Tensor) -> None:
+        self._copies, self._loss = copies, loss
+        self.fused = grid_fused.obstacle(copies, *copies.queries(rows)) is None
+
+    def __call__(self, batch: Lesson) -> Tensor:
+        queries = self._copies.queries(batch.rows)
+        if self.fused:
+            found = torch.from_numpy(grid_fused.Fused(self._copies).infer(queries[0]))
+            return self._loss(found[..., :-1].mT, batch)
+        definition = Definition(self._copies)
+
+        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
+            joint = definition.joint(rows, given)[0]
+            return [torch.cat([joint.belief, joint.ignorance[..., None]], 2).transpose(0, 1)]
+
+        (shares,) = definition.by_kind(of_chunk, *queries)
+        return self._loss(shares.permute(1, 2, 0), batch)
+
+    def slope(self, batch: Lesson) -> Slope:
+        """With the gradients of `PARTS`."""
+        if not self.fused:
+            parameters = [self._copies.get_parameter(name) for name, *_ in PARTS.values()]
+            return slope_of(lambda: self(batch), parameters)
+        fused, attributes = grid_fused.Fused(self._copies), self._copies.attributes
+        rows = attributes.arrange(batch.rows[:, : len(attributes)])
+        # Between steps torch's own threads are still spinning.
+        shares = fused.infer(rows, inline=True)[..., :-1].mT
+        value, upstream = self._loss.slope(shares, batch)
+        return torch.from_numpy(value), fused.pull_back(rows, upstream.mT)

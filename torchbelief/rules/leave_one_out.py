@@ -11,9 +11,9 @@ from torchbelief.evidence import Belief
 from torchbelief.evidence.combination import combine_adjacent
 from torchbelief.rules.activation import share_out
 from torchbelief.rules.ebrb import EBRB
-from torchbelief.rules.ebrb_fused import search_for
+from torchbelief.rules.ebrb_fused import search_for, squared_distances
+from torchbelief.rules.examples import Examples, copies_are_evidence
 from torchbelief.rules.loss import wild_error
-from torchbelief.rules.training import Examples, copies_are_evidence
 
 _MANY_COPIES = 10
 _ROWS_PER_DRAW = 128
@@ -61,15 +61,16 @@ def draw(
 class Neighbourhood(NamedTuple):
     """K rules for each of Q held-out rows."""
 
-    squared: Tensor  # (Q, K, T): squared distances, 0 where the row has no value
+    squared: Tensor  # (T, Q, K): squared distances, 0 where the row has no value
     log_weight: Tensor  # (Q, K): minus infinity for a rule that is left out
     copies: Tensor  # (Q, K): the number of rules that each stands for
     grade: Tensor  # (Q, K)
     fraction: Tensor | None  # (Q, K)
 
-    def belief(self, score: Tensor, n_grades: int) -> Belief[Tensor]:
-        shares = share_out(score, self.copies)
-        return combine_adjacent(shares, self.grade, self.fraction, self.copies, n_grades)
+    def belief(self, score: Tensor, n_grades: int, rows: slice = slice(None)) -> Belief[Tensor]:
+        copies, fraction = self.copies[rows], None if self.fraction is None else self.fraction[rows]
+        shares = share_out(score, copies)
+        return combine_adjacent(shares, self.grade[rows], fraction, copies, n_grades)
 
 
 class LeaveOneOut:
@@ -118,14 +119,14 @@ class LeaveOneOut:
                 score, rules = strongest(self.log_mass, size)
                 chance = torch.ones_like(score).masked_fill(score.isneginf(), torch.inf)
             copies = left_in[:, None].where(rules == own[:, None], module.counts[rules]) / chance
-            return module.tiled().squared_distances(rows, rules), rules, copies
+            return rules, copies
 
         # Rows that are searched together share their luck, so it is drawn anew for each part.
         parts = (tensor.split(_ROWS_PER_DRAW) for tensor in (self.rows, self.own, self.left_in))
-        squared, rules, copies = map(torch.cat, zip(*map(choose, *parts), strict=True))
+        rules, copies = map(torch.cat, zip(*map(choose, *parts), strict=True))
         grade, fraction = module.consequents()
         return Neighbourhood(
-            squared.cpu(),
+            squared_distances(module, self.rows, rules).cpu(),
             self.log_weight[rules].masked_fill(copies == 0, -torch.inf).float().cpu(),
             copies.float().cpu(),
             grade[rules].cpu(),

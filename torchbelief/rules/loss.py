@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchbelief import ranks
-from torchbelief.evidence.belief import Belief
-from torchbelief.rules.training import Examples, draw_rows
+from torchbelief.rules.examples import Examples, draw_rows
 
 _LEAST_BELIEF = 1e-4
 # A regression error is damped beyond this many median deviations of the target.
@@ -68,18 +68,14 @@ class Loss:
         goals = targets.long() if self.utilities is None else self.scaled(targets)
         return Lesson(examples.rows, goals, examples.weights.to(self._dtype))
 
-    def shared_out(self, joint: Belief[Tensor]) -> Tensor:
-        """Beliefs (..., N), with the ignorance on all classes evenly, or on the two end grades."""
-        shares = joint.belief.new_ones(joint.belief.shape[-1])
-        if self.utilities is not None:
-            shares[1:-1] = 0
-        return joint.belief + joint.ignorance[..., None] * (shares / shares.sum())
+    def __call__(self, shares: Tensor, batch: Lesson) -> Tensor:
+        """From beliefs and last the ignorance, (..., N + 1, Q), to shape (...).
 
-    def __call__(self, beliefs: Tensor, goals: Tensor, weights: Tensor) -> Tensor:
-        """From `beliefs` (..., N, Q), with the ignorance shared out, to shape (...).
-
-        `goals` (Q,) are from `lesson`, or are class probabilities (Q, N). `weights` sum to one.
+        A batch's goals may also be class probabilities (Q, N). Its weights sum to one.
         """
+        _, goals, weights = batch
+        parts = shares.new_tensor(self._parts(shares.shape[-2] - 1))
+        beliefs = shares[..., :-1, :] + shares[..., -1:, :] * parts
         if self.utilities is not None:
             errors = (self.utilities @ beliefs - goals).square().log1p()
             return (ranks.mean_value(errors @ weights) + _RESOLUTION**2).log() / 2
@@ -87,3 +83,31 @@ class Loss:
             return ((beliefs + _LEAST_BELIEF).log() * goals.T).sum(-2) @ -weights
         own = beliefs.gather(-2, goals.expand(*beliefs.shape[:-2], 1, -1)).squeeze(-2)
         return (own + _LEAST_BELIEF).log() @ -weights
+
+    def slope(self, shares: np.ndarray, batch: Lesson) -> tuple[np.ndarray, np.ndarray]:
+        """The loss and its gradient, for a CPU kernel, which takes less time than autograd."""
+        goals, weights = batch.goals.numpy(), batch.weights.numpy()
+        parts, pull = self._parts(shares.shape[-2] - 1), np.zeros(shares.shape, shares.dtype)
+        beliefs, of_beliefs = shares[..., :-1, :] + shares[..., -1:, :] * parts, pull[..., :-1, :]
+        if self.utilities is not None:
+            utilities = self.utilities.numpy()
+            errors = utilities @ beliefs - goals
+            (mean,) = ranks.means([torch.from_numpy(np.asarray(np.log1p(errors**2) @ weights))])
+            total = mean.numpy() + _RESOLUTION**2
+            slopes = errors / (1 + errors**2) * weights / total[..., None]
+            value, of_beliefs[:] = np.log(total) / 2, utilities[:, None] * slopes[..., None, :]
+        elif goals.ndim == 2:
+            beliefs, masses = beliefs + _LEAST_BELIEF, goals.T * -weights
+            value, of_beliefs[:] = (np.log(beliefs) * masses).sum((-2, -1)), masses / beliefs
+        else:
+            own = beliefs[place := (..., goals, np.arange(len(goals)))] + _LEAST_BELIEF
+            value, of_beliefs[place] = np.log(own) @ -weights, -weights / own
+        pull[..., -1, :] = parts[:, 0] @ of_beliefs
+        return value, pull
+
+    def _parts(self, n_grades: int) -> np.ndarray:
+        """(N, 1): ignorance goes to all classes evenly, or to the two end grades."""
+        parts = np.full((n_grades, 1), 1 / n_grades, np.float32)
+        if self.utilities is not None:
+            parts[:], parts[0], parts[-1] = 0, 0.5, 0.5
+        return parts

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty
 _TIME_KINDS = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
 # Beyond this, the difference of two values overflows.
 _LARGEST = 1e300
+# Taking this many columns from a DataFrame one by one costs more than taking them together.
+_MANY_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,15 @@ class Columns:
         ]
         return cls(names, categories, named)
 
-    @property
+    @cached_property
     def all_numeric(self) -> bool:
         return all(known is None for known in self.categories)
+
+    def holds_numbers(self, table: Table) -> np.ndarray:
+        """Which selected columns are numeric, and stored as NumPy's numbers."""
+        kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes.tolist()
+        plain = {kind: isinstance(kind, np.dtype) and kind.kind in "iufb" for kind in set(kinds)}
+        return self._numeric & (all(plain.values()) or np.array([plain[kind] for kind in kinds]))
 
     @property
     def nominal(self) -> np.ndarray:
@@ -61,7 +70,8 @@ class Columns:
         """These columns, in this order. They are found by name, and others are ignored."""
         if not (self.named and isinstance(table, pd.DataFrame)):
             return table
-        names = [str(name) for name in table.columns]
+        if (names := table.columns.tolist()) != self.names:
+            names = list(map(str, names))
         if names == self.names:
             return table
         found = list(map(Lookup(names).find, self.names))
@@ -93,14 +103,19 @@ class Columns:
 
         The result may share the table's memory.
         """
-        kinds = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
-        if self.all_numeric and all(isinstance(k, np.dtype) and k.kind in "iufb" for k in kinds):
-            encoded = np.asarray(table, np.float64)
+        plain = self.holds_numbers(table)
+        if plain.all():
+            encoded = _as_float64(table)
             if not (encoded.flags.writeable and encoded.flags.forc):  # as torch needs
                 encoded = encoded.copy("K")
         else:
             encoded = np.empty(table.shape, order="F")
-            for index, column in enumerate(_columns(table)):
+            others = np.arange(len(plain))
+            if plain.sum() >= _MANY_COLUMNS:
+                cells: Any = getattr(table, "iloc", table)
+                others = others[~plain]
+                encoded[:, plain], table = _as_float64(cells[:, plain]), cells[:, others]
+            for index, column in zip(others.tolist(), _columns(table), strict=True):
                 encoded[:, index] = self.encode_column(index, column, first_row)
         ends = [end.reduce(encoded, None, initial=0) for end in (np.fmin, np.fmax)]
         if max(-ends[0], ends[1]) > _LARGEST:
@@ -118,6 +133,10 @@ class Columns:
         return np.array([*map(self._codes[index].find, texts), None], dtype=np.float64)[cells]
 
     @cached_property
+    def _numeric(self) -> np.ndarray:
+        return ~self.nominal
+
+    @cached_property
     def _codes(self) -> list["Lookup"]:
         return [Lookup(known or []) for known in self.categories]
 
@@ -126,13 +145,17 @@ class Lookup:
     """Finds a text among others: as it is or, if that leaves no doubt, ignoring case and spaces."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._exact = {text: index for index, text in enumerate(texts)}
-        self._loose: dict[str, int | None] = {}
-        for index, text in enumerate(texts):
-            self._loose[fold(text)] = None if fold(text) in self._loose else index
+        self._texts, self._exact = list(texts), dict(zip(texts, count()))
 
     def find(self, text: str) -> int | None:
         return self._exact[text] if text in self._exact else self._loose.get(fold(text))
+
+    @cached_property
+    def _loose(self) -> dict[str, int | None]:
+        loose: dict[str, int | None] = {}
+        for index, text in enumerate(map(fold, self._texts)):
+            loose[text] = None if text in loose else index
+        return loose
 
 
 def to_numbers(column: pd.Series, name: str, first_row: int = 0) -> np.ndarray:
@@ -163,6 +186,12 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
+def _as_float64(table: Table) -> np.ndarray:
+    if isinstance(table, pd.DataFrame):
+        return table.to_numpy(np.float64)
+    return np.asarray(table, np.float64)
+
+
 def _columns(table: Table) -> Iterable[pd.Series]:
     if isinstance(table, pd.DataFrame):
         return (column for _, column in table.items())
@@ -181,7 +210,7 @@ def _is_categorical(column: pd.Series, name: str) -> bool:
 def _texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each cell's index among the column's distinct values, -1 if missing; and their texts."""
     try:
-        cells, values = pd.factorize(column)
+        cells, values = pd.factorize(column.array)
     except TypeError:  # lists and dictionaries have no hash
         cells, values = pd.factorize(column.map(str, na_action="ignore"))
     return cells, [as_text(value) for value in values.tolist()]

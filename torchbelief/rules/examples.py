@@ -1,23 +1,15 @@
-"""The training loop that the rule bases share, and the examples that they learn from."""
+"""The examples that rule bases learn from, and batches of them."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
-from tqdm import tqdm
 
-from torchbelief import ranks
-
-_WARM_UP = 0.03
 _FEW_ROWS = 20
-_curves: ContextVar[list[list[float]] | None] = ContextVar("curves", default=None)
 
 
 class Examples(NamedTuple):
@@ -90,68 +82,3 @@ def batches(
         else:
             order = torch.randperm(n_rows, generator=generator, device="cpu").to(device)
             yield from order[: n_rows - n_rows % size].split(size)
-
-
-@contextmanager
-def recorded() -> Iterator[list[list[float]]]:
-    """The losses of each `descend` inside this block, for its best restart."""
-    curves: list[list[float]] = []
-    token = _curves.set(curves)
-    try:
-        yield curves
-    finally:
-        _curves.reset(token)
-
-
-def descend(
-    loss: Callable[[], Tensor],
-    rates: Mapping[Tensor, float],
-    n_steps: int,
-    *,
-    after_step: Callable[[float], None] | None = None,
-    verbose: bool = False,
-) -> None:
-    """Minimise the sum of `loss()` by Adam, with rates that fall to zero along a cosine.
-
-    Adam treats each number on its own, so restarts along a batch dimension do not interact.
-
-    Parameters
-    ----------
-    rates : dict
-        The tensors to change in place, and the largest step of each.
-    after_step : callable, optional
-        Called without gradients, with the share of the steps that is done.
-    """
-    # The optimiser classes import torch's compiler, which takes longer than most fits.
-    parameters = list(rates)
-    states = [
-        ([torch.zeros_like(p)], [torch.zeros_like(p)], [p.new_zeros((), dtype=torch.float32)])
-        for p in parameters
-    ]
-    losses = []
-    for step in tqdm(range(n_steps), desc="learning", unit="step", disable=not verbose, delay=1):
-        with torch.enable_grad():
-            value = loss()
-            found = torch.autograd.grad(
-                value, parameters, torch.ones_like(value), materialize_grads=True
-            )
-        value, *gradients = ranks.means([value, *found])
-        losses.append(value.detach())
-        pace = min(
-            1, (step + 1) / (_WARM_UP * n_steps), 0.5 + math.cos(math.pi * step / n_steps) / 2
-        )
-        with torch.no_grad():
-            for p, gradient, (mean, square, count) in zip(
-                parameters, gradients, states, strict=True
-            ):
-                if gradient.stride() != p.stride():  # the fused step pairs numbers by address
-                    gradient = torch.empty_like(p).copy_(gradient)
-                adam(
-                    [p], [gradient], mean, square, [], count,
-                    fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-                    lr=rates[p] * pace, beta1=0.9, beta2=0.99, eps=1e-8,
-                )  # fmt: skip
-            if after_step:
-                after_step((step + 1) / n_steps)
-    if losses and (curves := _curves.get()) is not None:
-        curves.append(torch.stack(losses).view(n_steps, -1).amin(1).tolist())

@@ -1,0 +1,51 @@
+"""Where a module's kernel cannot run, and derivatives that it does not have."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+NO_GRADIENTS = "it has no gradients; call the module under torch.no_grad()"
+
+
+def wants_gradients(module: nn.Module, rows: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(t.requires_grad for t in (rows, *module.parameters()))
+
+
+def obstacle(rows: Tensor, dtype: torch.dtype | None, cuda: bool = False) -> str | None:
+    """What stops any kernel. `dtype` is the module's, unless its kernel serves all."""
+    if dtype not in (None, torch.float32):
+        return "it needs dtype float32"
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return "it serves neither torch.func nor forward-mode derivatives"
+    if not (rows.is_cpu or (cuda and rows.is_cuda)):
+        return f"there is no kernel for device {rows.device}"
+    return None
+
+
+def twice_differentiable(
+    fused: Sequence[Tensor], definition: Callable[[], Sequence[Tensor]], *inputs: Tensor
+) -> Sequence[Tensor]:
+    """A kernel's outputs. A backward pass that builds a graph goes through `definition` instead."""
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    return _Detour.apply(definition, len(fused), *fused, *leaves)
+
+
+class _Detour(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, definition: Any, n_outputs: int, *tensors: Tensor) -> Any:
+        context.definition = definition
+        context.save_for_backward(*tensors[n_outputs:])
+        return tuple(tensor.clone() for tensor in tensors[:n_outputs])
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        leaves = context.saved_tensors
+        if not torch.is_grad_enabled():
+            return None, None, *upstream, *[None] * len(leaves)
+        outputs = context.definition()
+        found = torch.autograd.grad(
+            outputs, leaves, upstream, create_graph=True, materialize_grads=True
+        )
+        return None, None, *[None] * len(upstream), *found
