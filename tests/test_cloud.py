@@ -14,6 +14,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import torchbelief as tb
 from torchbelief.rules import CloudBRB, cloud_membership
+from torchbelief.rules.cloud_definition import Definition
+from torchbelief.rules.cloud_fused import Fused
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.cloud_training import make_rules
 from torchbelief.rules.examples import Examples
@@ -150,6 +152,25 @@ def test_gaps_and_wild_readings_raise_ignorance(cloud, iris):
         assert_close(model.predict_belief(X * np.nan).ignorance, 1, 0)
         assert model.predict_belief(X + np.array([0, 0, 60, 0])).ignorance.min() > 0.5
         assert model.score(X * [np.nan, 1, 1, 1], y) > 0.9
+
+
+@pytest.mark.parametrize("n_rows", [1, 130])
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize("matching", ["geometric", "average"])
+def test_the_training_kernel_has_the_definitions_gradients(matching, gaps, n_rows):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(300, 18))).add_prefix("x")
+    X["x1"], X["x5"] = (random.integers(0, n, 300).astype(str) for n in (40, 3))
+    y, X = random.integers(0, 3, 300), X.mask(random.random(X.shape) < gaps)
+    model = tb.CloudClassifier(matching=matching, n_steps=3).fit(X, y)
+    rows, found = torch.tensor(model.columns_.encode(X[:n_rows])), []
+    pull = torch.tensor(random.normal(size=(n_rows, 3)))
+    for engine, dtype in (Fused, torch.float32), (Definition, torch.float64):
+        module = model.module_.to(dtype)
+        support = engine(module).support(rows, module.rule_weights, module.attribute_weights)
+        found.append(torch.autograd.grad((support * pull).sum(), list(module.parameters())))
+    for fused, exact in zip(*found, strict=True):
+        assert_close(fused, exact, 1e-4 * float(exact.abs().max()))
 
 
 @pytest.mark.parametrize("gaps", [0, 0.2])

@@ -227,7 +227,9 @@ def test_the_losss_slope_is_autograds(kind):
     torch.manual_seed(0)
     shares, targets = torch.rand(2, 4, 9).softmax(1).requires_grad_(), torch.arange(9.0) % 3
     examples = Examples(torch.empty(9, 0), targets, torch.ones(9), torch.rand(9))
-    loss = Loss(examples, torch.tensor([0, 0.5, 2]) if kind == "values" else None, torch.float32)
+    utilities = [0, 0.5, 2] if kind == "values" else None
+    module = CompactBRB(*random_rules(0)[:2], REFERENCES, utilities=utilities)
+    loss = Loss(examples, module, torch.float32)
     batch = loss.lesson(examples).take(slice(None))
     if kind == "probabilities":
         batch = batch._replace(goals=torch.rand(9, 3).softmax(1))

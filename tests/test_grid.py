@@ -137,7 +137,7 @@ def test_every_path_is_recursive_er(tensor, device, seed, kind):
 
 def test_only_the_rules_that_can_fire_are_evaluated():
     module = BRB.grid([range(8)] * 4, 2)
-    weights = Definition(module).joint(*module.queries(torch.rand(5, 4) * 7))[1]
+    weights = Definition(module).joint(True, *module.queries(torch.rand(5, 4) * 7))[1]
     assert (module.n_rules, weights.shape[-1]) == (4096, 16)
 
 
@@ -200,7 +200,7 @@ def test_the_training_kernel_has_the_definitions_gradients(seed, regression, n_r
     rows[:, 0], rows[random.random(rows.shape) < 0.1] = rows[:, 0].astype(int), np.nan
     fields = rows, random.integers(0, 3, 30), np.ones(30), random.random(30)
     examples = Examples(*(torch.tensor(own, dtype=torch.float64) for own in fields))
-    loss = Loss(examples, copies.utilities, torch.float64)
+    loss = Loss(examples, copies, torch.float64)
     misfit, batch = Misfit(copies, loss, examples.rows), loss.lesson(examples).take(slice(None))
     assert misfit.fused
     with torch.no_grad():

@@ -153,6 +153,25 @@ def test_the_order_of_the_rules_changes_nothing(believer, X, seed):
         assert_close(type(module)(**shuffled)(rows).belief, module(rows).belief, 1e-4)
 
 
+def test_changes_to_a_module_are_seen_after_it_has_answered(believer):
+    module = pickle.loads(pickle.dumps(believer.module_))
+    device, values = next(module.parameters()).device, dict(module.named_parameters())
+    rows = torch.tensor(believer.columns_.encode(table(1, 70)[0]), device=device)
+
+    def beliefs(values):
+        return torch.func.functional_call(module, values, rows).belief
+
+    torch.func.grad(lambda values: beliefs(values)[:, 0].sum())(values)
+    with torch.no_grad():
+        moved = {key: own * 0.9 - 0.1 for key, own in values.items()}
+        before, expected = beliefs({}), beliefs(moved)
+        assert_close(beliefs({}), before, 0)
+        for key, own in values.items():
+            own.data.copy_(moved[key])
+        assert_close(beliefs({}), expected, 1e-6)
+        assert_close(pickle.loads(pickle.dumps(module))(rows).belief, expected, 1e-6)
+
+
 def test_saving_changes_nothing(fitted, tmp_path, device):
     tb.save(fitted, tmp_path / "model")
     loaded, X = tb.load(tmp_path / "model", device), table(1, 200, reach=2)[0]

@@ -12,22 +12,23 @@ from benchmarks.measure import seconds
 
 
 class ChunkedTorch:
-    """Gaussian matching as one float32 matrix product, then ER, in place on small chunks."""
+    """Gaussian matching as one matrix product, then ER, in place on small chunks."""
 
     def __init__(self, module: tb.rules.EBRB) -> None:
-        self.references = module.rows.new_tensor(module.attributes.to_lists()).float()
+        dtype = module.log_sigma.dtype
+        self.references = module.rows.new_tensor(module.attributes.to_lists()).to(dtype)
         self.cumulative = module.matching == "cumulative"
-        self.stretch = (module.attribute_weights.sqrt() / module.sigma).detach().float()[:, None]
+        self.stretch = (module.attribute_weights.sqrt() / module.sigma).detach().to(dtype)[:, None]
         targets, order = module.targets.sort()
-        rules = self.features(module.rows[order].float())
+        rules = self.features(module.rows[order].to(dtype))
         self.rules, self.bias = rules.T.contiguous(), rules.square().sum(1) / -2
         self.utilities = module.utilities
         if module.utilities is None:
             grade = targets.long()
         else:
             grade, fraction = module.consequents()
-            grade, self.fraction = grade[order], fraction[order].float()
-        self.one_hot = torch.nn.functional.one_hot(grade, module.n_grades).float()
+            grade, self.fraction = grade[order], fraction[order].to(dtype)
+        self.one_hot = torch.nn.functional.one_hot(grade, module.n_grades).to(dtype)
         self.sizes = self.one_hot.sum(0).long().tolist()
 
     def features(self, rows: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ class ChunkedTorch:
         belief = torch.cat(supports).expm1_()
         if self.utilities is None:
             return belief.argmax(1)
-        return belief @ self.utilities.float() / belief.sum(1)
+        return belief @ self.utilities.to(belief) / belief.sum(1)
 
     def fastest(self, rows: Tensor) -> tuple[Callable[[], Tensor], Callable[[], None]]:
         """The best variant of `predict` for these rows, and of `product`."""
@@ -85,6 +86,23 @@ class ChunkedTorch:
             for candidates in (variants, products)
         )
         return partial(predict, rows), partial(product, rows)
+
+
+def dense_beliefs(module: tb.rules.EBRB, rows: Tensor) -> Tensor:
+    """A classifier under cumulative matching, for autograd: it keeps every pair of row and rule."""
+    references, dtype = module.attributes.references, module.log_sigma.dtype
+    stretch = (module.attribute_weights.sqrt() / module.sigma).to(dtype)[:, None]
+    queries, rules = (
+        (tb.evidence.to_beliefs(own, references).to(dtype)[..., :-1].cumsum(-1) * stretch).flatten(
+            1
+        )
+        for own in (rows, module.rows)
+    )
+    bias = module.log_rule_weights - rules.square().sum(1) / 2
+    weights = torch.addmm(bias, queries, rules.T).softmax(1)
+    one_hot = torch.nn.functional.one_hot(module.targets.long(), module.n_grades).to(dtype)
+    beliefs = (torch.log1p(weights * (1e-7 - 1)) @ -one_hot).expm1()
+    return beliefs / beliefs.sum(1, keepdim=True)
 
 
 def desdeo_predictor(module: tb.rules.EBRB) -> Callable[[np.ndarray], np.ndarray]:

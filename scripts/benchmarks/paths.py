@@ -1,5 +1,7 @@
-"""Every estimator method, tensor function and command, on inputs that nothing was tuned on."""
+"""Every method of the rule models, on inputs that nothing was tuned on."""
 
+import copy
+import math
 import os
 import sys
 import tempfile
@@ -9,11 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.tree import export_text
 
 import torchbelief as tb
-from benchmarks.measure import make_table, process, ratio, seconds, show, with_peak
+from benchmarks.ebrb_peers import ChunkedTorch, dense_beliefs
+from benchmarks.measure import make_table, process, seconds, show
+from benchmarks.timings import Timing, in_turns, summary
+from torchbelief.rules.grid_layout import MAX_NUMERIC
 
 # Training rows, columns and classes. There are four times as many rows to answer.
 INPUTS = {
@@ -35,10 +41,11 @@ MODELS = [
     tb.CloudClassifier,
     tb.RoughRuleClassifier,
     tb.CPSLClassifier,
-    tb.RoughReducer,
-    tb.NeighborhoodReducer,
-    tb.Discretizer,
 ]
+SELECTORS = [tb.RoughReducer, tb.NeighborhoodReducer, tb.Discretizer]
+# Each row meets every rule of these, or every corner of its cell, which no tree does.
+_DENSE = "EBRB", "BRB", "Cloud"
+_BATCH_METHODS = "predict", "predict_proba", "predict_belief", "predict_bounds", "predict_table"
 
 
 def tables(kind, scale):
@@ -66,66 +73,114 @@ def _coded(X):
     )
 
 
-def _forest(kind, X, y, queries):
-    """Its time for what each of our methods does."""
-    forest = kind(random_state=0, n_jobs=torch.get_num_threads())
-    X, queries = _coded(X), _coded(queries)
-    times = {"fit": seconds(partial(forest.fit, X, y), 1, False)}
-    times["predict"] = seconds(partial(forest.predict, queries), 2, False)
-    times["explain"] = seconds(partial(forest.decision_path, queries[:1000]), 2, False)
-    times["one row"] = seconds(partial(forest.set_params(n_jobs=None).predict, queries[:1]), 2)
-    return times
+class _Forest:
+    """A call for each of our jobs."""
+
+    def __init__(self, kind, X, y, queries):
+        X, self.queries = _coded(X), _coded(queries)
+        self.model = kind(random_state=0, n_jobs=torch.get_num_threads())
+        self.fit = partial(self.model.fit, X, y)
+        self.fit_time = seconds(self.fit, 1, False)
+        self.predict = partial(self.model.predict, self.queries)
+        self.explain = partial(self.model.decision_path, self.queries[:1000])
+        # Threads would only slow it on one row.
+        serial = copy.copy(self.model).set_params(n_jobs=None)
+        self.one_row = partial(serial.predict, self.queries[:1])
+
+
+def _is_plain(model, queries):
+    return model.columns_.all_numeric and not np.isnan(np.asarray(queries)).any()
+
+
+def _plain_torch(model, queries):
+    """The same model without a kernel, as well as we can write it; None if that is what we run."""
+    module = model.module_
+    if isinstance(module, tb.rules.EBRB) and _is_plain(model, queries):
+        rows = torch.tensor(_coded(queries), dtype=module.log_sigma.dtype, device=model.device)
+        chunk = max(32, 2**19 // module.n_rules) if rows.is_cpu else 4096
+        return partial(ChunkedTorch(module).predict, rows, chunk, False, False)
+    if model.dtype == "float32" or isinstance(module, tb.rules.BRB):
+        return partial(copy.deepcopy(model).set_params(backend="torch").predict, queries)
+    return None
+
+
+def _batch_timings(model, queries, forest):
+    """Methods that answer all rows. Their peer only predicts, and rates no ignorance."""
+    names = [name for name in _BATCH_METHODS if hasattr(model, name)]
+    dense = type(model).__name__.startswith(_DENSE)
+    for name in names:
+        getattr(model, name)(queries[:70])
+    plain = _plain_torch(model, queries) if dense else None
+    theirs = seconds(plain, 1, False) if plain else math.nan
+    for name in names:
+        peers = [forest.predict, *[plain] * (theirs < 0.3)]
+        peak, ours, of_forest, *again = in_turns(partial(getattr(model, name), queries), *peers)
+        if dense:
+            yield name, "plain torch", ours, min([theirs, *again]), peak, of_forest
+        else:
+            yield name, "forest", ours, of_forest, peak
+
+
+def _backward_timing(model, queries):
+    module, rows = model.module_, torch.tensor(_coded(queries[:1000]), device=model.device)
+
+    def step(beliefs):
+        torch.autograd.grad(beliefs(rows).square().sum(), list(module.parameters()))
+
+    ours = partial(step, lambda rows: module.infer(rows, rated=False)[0].belief)
+    ours()
+    peak, *times = in_turns(ours, partial(step, partial(dense_beliefs, module)))
+    return "module_, backward", "plain torch", *times, peak
+
+
+def _timings(model, X, y, queries, forest):
+    """Each method's name, the peer's, and then the figures of a `Timing`."""
+    peak, *times = in_turns(partial(model.fit, X, y), *[forest.fit] * (forest.fit_time < 1))
+    yield "fit", "forest", times[0], min([forest.fit_time, *times[1:]]), peak
+    yield from _batch_timings(model, queries, forest)
+    for name, peer, ours, theirs in [
+        ("predict, one row", "forest", partial(model.predict, queries[:1]), forest.one_row),
+        ("explain", "forest's paths", partial(model.explain, queries[:1000]), forest.explain),
+    ]:
+        peak, *times = in_turns(ours, theirs)
+        yield name, peer, *times, peak
+    trees = forest.model.estimators_
+    peak, ours, tree = in_turns(lambda: model.rules_, partial(export_text, trees[0], max_depth=999))
+    yield "rules_", "forest's text", ours, tree * len(trees), peak
+    if isinstance(model, tb.EBRBClassifier) and _is_plain(model, queries):
+        yield _backward_timing(model, queries)
+    if hasattr(model, "partial_fit"):
+        peak, ours = in_turns(partial(model.partial_fit, X[:100], y[:100]))
+        yield "partial_fit", "forest's fit", ours, forest.fit_time, peak
 
 
 def measured(options, kind):
-    """For each model and method: our time, the forest's, and our peak memory."""
     X, labels, values, queries = tables(kind, options.scale)
-    forests = {
-        False: _forest(RandomForestClassifier, X, labels, queries),
-        True: _forest(RandomForestRegressor, X, values, queries),
-    }
+    forests = {}
     for family in MODELS:
-        model, regression = family(), "Regressor" in family.__name__
-        if not any(word in family.__name__ for word in options.only or [""]):
+        model, name = family(), family.__name__
+        if not any(word in name for word in options.only or [""]):
+            continue
+        if name.startswith("BRB") and X.shape[1] > MAX_NUMERIC:  # a grid refuses so many
             continue
         given = {"device": options.device, "dtype": "float64" if "float64" in kind else "float32"}
-        model.set_params(**{name: own for name, own in given.items() if name in model.get_params()})
-        y, theirs = values if regression else labels, forests[regression]
-        try:
-            clone(model).fit(X[:200], y[:200])
-            taken, peak = with_peak(partial(model.fit, X, y))
-        except ValueError:  # a grid refuses so many columns or categories
-            continue
-        yield family.__name__, "fit", taken, theirs["fit"], peak
-        calls = {
-            "one row": ("predict", queries[:1], "one row"),
-            "explain": ("explain", queries[:1000], "explain"),
-            **{
-                name: (name, queries, "predict")
-                for name in ("predict", "predict_table", "transform")
-            },
-        }
-        for label, (method, rows, peer) in calls.items():
-            if hasattr(model, method):
-                call = partial(getattr(model, method), rows)
-                getattr(model, method)(rows[:70])
-                taken, peak = with_peak(call)
-                taken = min(taken, seconds(call, 2, False)) if taken < 0.5 else taken
-                yield family.__name__, label, taken, theirs[peer], peak
+        model.set_params(**{key: own for key, own in given.items() if key in model.get_params()})
+        peer = RandomForestRegressor if is_regressor(model) else RandomForestClassifier
+        y = values if is_regressor(model) else labels
+        if peer not in forests:
+            forests[peer] = _Forest(peer, X, y, queries)
+        warm = clone(model).fit(
+            X[:600, :3] if isinstance(X, np.ndarray) else X.iloc[:600, 1:4], y[:600]
+        )
+        warm.explain(np.zeros((70, 3)))
+        for method, peer_name, *figures in _timings(model, X, y, queries, forests[peer]):
+            yield Timing(f"{name}.{method}", peer_name, kind, *figures)
 
 
 def estimators(options):
-    """A forest of 100 trees' time over ours; and our time on the usual table, and most memory."""
-    found = [(kind, *row) for kind in options.inputs or INPUTS for row in measured(options, kind)]
-    frame = pd.DataFrame(found, columns=["input", "model", "method", "ours", "peer", "peak"])
-    for (model, method), own in frame.groupby(["model", "method"], sort=False):
-        ratios = dict(zip(own["input"], own["peer"] / own["ours"], strict=True))
-        yield {
-            "path": f"{model}, {method}",
-            "time": show(own["ours"].iloc[0]),
-            **{kind: ratio(ratios.get(kind)) for kind in frame["input"].unique()},
-            "peak MB": f"{own['peak'].max():,.0f}",
-        }
+    """The rule models' methods, beside a forest of 100 trees or the same model in plain torch."""
+    found = (row for kind in options.inputs or INPUTS for row in measured(options, kind))
+    yield from summary(found, "estimators", options.every_input)
 
 
 _FIRST_USE = """
@@ -144,7 +199,7 @@ print(time.perf_counter() - start)
 
 def first_use(options):
     """The first call in a new process on 178 rows, with an empty kernel cache and a filled one."""
-    for family in (own for own in MODELS if "Regressor" not in own.__name__):
+    for family in (own for own in MODELS + SELECTORS if "Regressor" not in own.__name__):
         row = {"model": family.__name__}
         for job in ("fit", "predict"):
             with tempfile.TemporaryDirectory() as cache:

@@ -66,6 +66,7 @@ class CloudClassifier(TrainedClassifier):
     device : str or torch.device, optional
         By default that of X in `fit`, if X is a tensor, and otherwise the CPU.
     dtype : {"float32", "float64"}
+        Of prediction.
     random_state : int, RandomState or None
     verbose : bool
         Show progress bars for long work.
@@ -181,14 +182,13 @@ class CloudClassifier(TrainedClassifier):
             rule_weights=None if self.learning is None else np.full(len(named), 0.5),
             attribute_weights=filled if filled.any() else None,
             honest_ignorance=self.honest_ignorance,
-            dtype=job.dtype,
             **options,
         )
         n_steps = inputs.as_count(self.n_steps, "n_steps", auto=True)
         if self.learning is not None:
             learn, usual_steps = _LEARNERS[self.learning]
             learn(module, examples, n_steps or usual_steps, job.generator, self.verbose)
-        module.calibrate(examples.sample(_CALIBRATION_ROWS, job.generator).rows)
+        module.to(job.dtype).calibrate(examples.sample(_CALIBRATION_ROWS, job.generator).rows)
         return module, {}
 
     def _check_parameters(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchbelief.estimators import inputs
+from torchbelief.estimators import grid_text, inputs
 from torchbelief.estimators.fitting import Job, Start, Trained, TrainedClassifier, TrainedRegressor
 from torchbelief.estimators.grid_inputs import encode_uncertain
 from torchbelief.estimators.rule_text import level_names
@@ -21,12 +21,10 @@ from torchbelief.rules.grid_layout import check_size
 from torchbelief.rules.rounding import shortened
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import check_choice, listing
-from torchbelief.tables.phrases import Terms, write_number
 from torchbelief.tables.rule_sheet import Sheet
-from torchbelief.tables.rule_table import RuleTable, read_weight, rounded
+from torchbelief.tables.rule_table import RuleTable
 
 _GRADES, _MOST_REFERENCES, _USUAL_RULES, _DISJUNCTIVE_REFERENCES = 5, 7, 1024, 5
-_CONNECTIVES = ("and", "or")
 
 
 class GridEstimator(TabledEstimator):
@@ -96,7 +94,7 @@ class GridEstimator(TabledEstimator):
     def _starter(self, job: Job) -> Callable[[Examples], BRB]:
         if start := job.start:
             return lambda examples: copy.deepcopy(start.module).to(examples.rows.device)
-        check_choice(self.connective, "connective", _CONNECTIVES)
+        check_choice(self.connective, "connective", grid_text.CONNECTIVES)
         sizes = [None if known is None else max(1, len(known)) for known in job.columns.categories]
         filled = ~job.examples.rows.isnan().all(0)
         size = _DISJUNCTIVE_REFERENCES
@@ -118,86 +116,18 @@ class GridEstimator(TabledEstimator):
         )
 
     def _read(self, sheet: Sheet, table: RuleTable, **arguments: Any) -> BRB:
-        check_choice(self.connective, "connective", _CONNECTIVES)
-        for row in sheet.notes("usual"):
-            raise sheet.error(row, sheet.own["rule"], "this row belongs to a compact model's table")
-        pairs = zip(sheet.attributes, table.terms, strict=True)
-        named = [sheet.read(sheet.rules, column, terms.index, -1) for column, terms in pairs]
-        joins = sheet.read(sheet.rules, sheet.own.get("join"), _read_join, self.connective)
-        return BRB(
-            np.array(named).T,
-            references=[terms.values or len(terms) for terms in table.terms],
-            disjunctive=[join == "or" for join in joins],
-            support=sheet.read(sheet.rules, sheet.own.get("support"), read_weight, math.inf),
-            sharpness=_read_sharpness(sheet),
-            completeness_factor=self.completeness_factor,
-            **arguments,
-        )
+        check_choice(self.connective, "connective", grid_text.CONNECTIVES)
+        arguments["completeness_factor"] = self.completeness_factor
+        return grid_text.read_rules(sheet, table, self.connective, **arguments)
 
     def _write(self, table: RuleTable) -> pd.DataFrame:
-        arguments = self.module_.arguments()
-        named, joins, support = (
-            inputs.to_numpy(arguments[name]) for name in ("antecedents", "disjunctive", "support")
-        )
-        conditions = [
-            np.array([*map(terms.write, range(len(terms))), ""])[column].tolist()
-            for terms, column in zip(table.terms, named.T, strict=True)
-        ]
-        own: dict[str, Any] = {"join": np.where(joins, "or", "and")} if joins.any() else {}
-        if np.isfinite(support).any():
-            own["support"] = rounded(np.where(np.isfinite(support), support, np.nan))
-        sharpness = write_number(arguments["sharpness"], 6)
-        notes = [("sharpness", [sharpness] + [""] * (len(conditions) - 1))] * (sharpness != "1")
-        return table.write(conditions, notes, own)
+        return grid_text.write_rules(self.module_, table)
 
     def _references(self) -> list[list[float] | None]:
         return self.module_.reference_lists()
 
     def _premises(self, rules: np.ndarray) -> tuple[list[str], Any]:
-        module = self.module_
-        named = inputs.to_numpy(module.antecedents)[rules][
-            :, module.attributes.order.argsort().tolist()
-        ]
-        joins = inputs.to_numpy(module.disjunctive)[rules].tolist()
-        conditions = [
-            np.array([*(f"{name} is {text}" for text in _in_words(terms)), ""], dtype=object)[
-                column
-            ]
-            for name, terms, column in zip(self.columns_.names, self._terms(), named.T, strict=True)
-        ]
-        texts = [
-            (" OR " if either else " AND ").join(filter(None, own))
-            for either, *own in zip(joins, *conditions, strict=True)
-        ]
-        return texts, (named >= 0).sum(1)
-
-
-def _in_words(terms: Terms) -> list[str]:
-    if terms.values is None:
-        return list(terms.names or ["anything"])
-    numbers = list(map(write_number, terms.values))
-    return [
-        f"about {number}" if name == number else f"{name} ({number})"
-        for name, number in zip(terms.names or numbers, numbers, strict=True)
-    ]
-
-
-def _read_sharpness(sheet: Sheet) -> float:
-    """One number, in any attribute's column."""
-    found = []
-    for column in sheet.attributes:
-        for row, text in sheet.filled("sharpness", column):
-            with sheet.at(row, column):
-                found.append(read_weight(text))
-                if len(found) > 1 or not found[0]:
-                    raise ValueError("the sharpness is one number above 0, for all attributes")
-    return found[0] if found else 1.0
-
-
-def _read_join(text: str) -> str:
-    if text.lower() not in _CONNECTIVES:
-        raise ValueError(f"{text!r} is neither 'and' nor 'or'")
-    return text.lower()
+        return grid_text.premises(self.module_, rules, self.columns_.names, self._terms())
 
 
 class BRBClassifier(GridEstimator, TrainedClassifier):

@@ -28,6 +28,8 @@ def as_table(X: Any, least_rows: int = 1) -> Any:
         if len(X) < least_rows or X.shape[1] == 0:
             raise ValueError(f"X has no {'rows' if len(X) < least_rows else 'columns'}")
         return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "iufb" and X.size:
+        return X  # scikit-learn's checks would take longer than one row's answer
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float if X.dtype.kind in "iufb" else object), np.nan)
     if isinstance(X, list | tuple):

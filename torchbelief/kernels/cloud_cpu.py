@@ -28,9 +28,9 @@ from torchbelief.kernels.runtime import aligned, helper, kernel, reducing_helper
 from torchbelief.kernels.tiles import WIDTH
 
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
-_EPSILON = float(np.finfo(np.float32).eps)
+EPSILON = float(np.finfo(np.float32).eps)
 # WIDTH rules read this many attributes at a time, whose columns then stay in the cache.
-_PART = 16
+PART = 16
 # Float32 sums over this many rules are added up in float64.
 _RULES_PER_SUM = 4 * WIDTH
 _LEAST_LOG = -60.0
@@ -55,8 +55,8 @@ def support(
     conditions: Conditions, rules: Rules, table: Tensor, shares: Tensor | None, n_grades: int
 ) -> Tensor:
     """(Q, N). A rule matches by its sum in `table`, over that in `shares`, which is at most 1."""
-    blocks = _in_blocks(table)
-    others = blocks[:0] if shares is None else _in_blocks(shares)
+    blocks = in_blocks(table)
+    others = blocks[:0] if shares is None else in_blocks(shares)
     output = np.zeros((len(blocks), n_grades, WIDTH))
 
     def task(first: int, last: int) -> None:
@@ -72,7 +72,7 @@ def support(
 
 def least_sums(conditions: Conditions, table: Tensor) -> Tensor:
     """(Q,): the least of the rules' sums."""
-    blocks = _in_blocks(table)
+    blocks = in_blocks(table)
     output = np.empty((len(blocks), WIDTH), np.float32)
 
     def task(first: int, last: int) -> None:
@@ -82,12 +82,17 @@ def least_sums(conditions: Conditions, table: Tensor) -> Tensor:
     return torch.from_numpy(output.ravel()[: len(table)])
 
 
-def _in_blocks(table: Tensor) -> np.ndarray:
+def in_blocks(table: Tensor, width: int | None = None) -> np.ndarray:
     """(blocks, columns, WIDTH), where spare lanes repeat the last row; a lone row has one lane."""
-    columns, width = table.T, 1 if len(table) == 1 else WIDTH
+    columns, width = table.T, width or (1 if len(table) == 1 else WIDTH)
     if spare := -len(table) % width:
         columns = torch.cat([columns, columns[:, -1:].expand(-1, spare)], 1)
     return columns.unflatten(1, (-1, width)).transpose(0, 1).contiguous().numpy(force=True)
+
+
+@helper
+def coded_column(block: Any, attribute: int) -> int:
+    return len(block) - 3 * (attribute + 1)
 
 
 @helper
@@ -120,7 +125,7 @@ def _sums(conditions: Conditions, block: Any, first: int, floor: float, sums: An
         for attribute in range(n_coded):
             code, column = (
                 conditions.codes[first + index, attribute],
-                len(block) - 3 * (attribute + 1),
+                coded_column(block, attribute),
             )
             if code >= 0:
                 gap, same = _column(block, column) - code, _column(block, column + 1)
@@ -129,7 +134,7 @@ def _sums(conditions: Conditions, block: Any, first: int, floor: float, sums: An
             kept |= np.uint64(1) << np.uint64(index)
             store(sums, index, own)
     n_attributes = conditions.slots.shape[1]
-    size = n_attributes if block.shape[1] == 1 else _PART
+    size = n_attributes if block.shape[1] == 1 else PART
     for start in range(0, n_attributes, size):
         waiting = kept
         while waiting:
@@ -152,9 +157,36 @@ def _least_sums(conditions: Conditions, blocks: Any, sums: Any, output: Any) -> 
 
 
 @helper
+def match_rules(
+    conditions: Conditions,
+    rules: Rules,
+    blocks: Any,
+    shares: Any,
+    block: int,
+    first: int,
+    sums: Any,
+) -> Any:
+    """`_sums` in the table, and in the shares if there are any."""
+    floor = _LEAST_LOG if rules.geometric else -np.inf
+    kept = _sums(conditions, blocks[block], first, floor, sums[0])
+    if len(shares) and kept:
+        _sums(conditions, shares[block], first, -np.inf, sums[1])
+    return kept
+
+
+@helper
+def match_and_share(rules: Rules, shared: bool, sums: Any, index: int) -> tuple[Lanes, Lanes]:
+    match, share = load(sums[0], index), splat(1.0)
+    if shared:
+        share = maximum(load(sums[1], index), 1e-30)
+        match = where_below(0.0, load(sums[1], index), match / share, _LEAST_LOG)
+    return exp2(maximum(match, _LEAST_LOG) * _LOG2_E, 0.0) if rules.geometric else match, share
+
+
+@helper
 def _add_rule(rules: Rules, rule: int, match: Lanes, sums: Any) -> None:
     activation = where_below(rules.threshold, match, match * rules.weights[rule], 0.0)
-    odds = activation / maximum(1.0 - activation * rules.totals[rule], _EPSILON)
+    odds = activation / maximum(1.0 - activation * rules.totals[rule], EPSILON)
     for entry in range(rules.starts[rule], rules.starts[rule + 1]):
         term, grade = odds * rules.beliefs[entry], rules.grades[entry]
         # Under 1/32 a series keeps the digits that 1 + term would lose.
@@ -175,20 +207,13 @@ def _support(
     sums: Any,
     output: Any,
 ) -> None:
-    n_rules, floor = len(conditions.slots), _LEAST_LOG if rules.geometric else -np.inf
+    n_rules = len(conditions.slots)
     for block in range(len(blocks)):
         for first in range(0, n_rules, WIDTH):
-            kept = _sums(conditions, blocks[block], first, floor, matches[0])
-            if len(shares) and kept:
-                _sums(conditions, shares[block], first, -np.inf, matches[1])
+            kept = match_rules(conditions, rules, blocks, shares, block, first, matches)
             while kept:
                 index, kept = pop_bit(kept)
-                match = load(matches[0], index)
-                if len(shares):
-                    share = load(matches[1], index)
-                    match = where_below(0.0, share, match / maximum(share, 1e-30), _LEAST_LOG)
-                if rules.geometric:
-                    match = exp2(maximum(match, _LEAST_LOG) * _LOG2_E, 0.0)
+                match = match_and_share(rules, len(shares) > 0, matches, index)[0]
                 _add_rule(rules, first + index, match, sums)
             if first % _RULES_PER_SUM == 0 or first + WIDTH >= n_rules:
                 for grade in range(len(sums)):

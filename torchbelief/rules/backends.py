@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +23,10 @@ def obstacle(rows: Tensor, dtype: torch.dtype | None, cuda: bool = False) -> str
     if not (rows.is_cpu or (cuda and rows.is_cuda)):
         return f"there is no kernel for device {rows.device}"
     return None
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def twice_differentiable(

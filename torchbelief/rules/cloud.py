@@ -130,7 +130,9 @@ class CloudBRB(RuleBase):
         rules = Definition(self)
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
-            activation = rules.matches(rows, self.attribute_weights) * self.rule_weights
+            activation = (
+                rules.matches(rows, self.attribute_weights).T.contiguous() * self.rule_weights
+            )
             strongest, which = activation.topk(min(k, self.n_rules))
             total = activation.sum(1, keepdim=True)
             return strongest / total.masked_fill(total == 0, 1), which

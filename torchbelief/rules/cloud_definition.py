@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # A rule fires above this: a cloud's membership three entropies out; or all but zero, in a product.
 THRESHOLDS = {"average": math.exp(-4.5), "geometric": math.exp(-59)}
+# Up to this many, a matrix product adds up terms by class sooner than indexing does.
+_FEW_GRADES = 32
 
 
 class Layout(NamedTuple):
@@ -23,7 +25,7 @@ class Layout(NamedTuple):
     grade: Tensor  # (B,)
     belief: Tensor  # (B,)
     totals: Tensor  # (R,)
-    tests: Tensor  # (T, R): 1 where a rule has a condition
+    tests: Tensor  # (R, T): 1 where a rule has a condition
     tests_all: bool
 
     @classmethod
@@ -32,14 +34,17 @@ class Layout(NamedTuple):
 
         def build() -> "Layout":
             rule, grade = beliefs.nonzero().T.contiguous()
-            values = beliefs[rule, grade], beliefs.sum(1), named.T >= 0
+            values = beliefs[rule, grade], beliefs.sum(1), named >= 0
             return cls._make([rule, grade, *(v.to(dtype) for v in values), bool(values[2].all())])
 
         return module.memo.get("layout", build, named, beliefs, dtype)
 
 
 class Definition:
-    """A module's rules, laid out for many chunks of rows. Weights may have leading batch axes."""
+    """A module's rules, laid out for many chunks of rows. Weights may have leading batch axes.
+
+    Rows are on the last axis, where picking and adding up rules moves whole lines of memory.
+    """
 
     def __init__(self, module: "CloudBRB") -> None:
         self._module, self._sets, self._layout = module, module.memberships, Layout.of(module)
@@ -50,10 +55,10 @@ class Definition:
         """The weighted squared distance to the nearest rule."""
         squared = self._sets.squared_distances(rows).to(self._dtype)
         sums = self._per_rule(rows, squared, weights, same=0, other=OTHER_CATEGORY**2)
-        return (sums + weights @ (1 - self._layout.tests)).amin(1)
+        return (sums + (1 - self._layout.tests) @ weights[:, None]).amin(0)
 
     def matches(self, rows: Tensor, weights: Tensor) -> Tensor:
-        """(..., Q, R); zero where a rule does not fire."""
+        """(..., R, Q); zero where a rule does not fire."""
         logs, present = self._sets.logs(rows).to(self._dtype), ~rows.isnan()
         if self._module.matching == "average":
             degrees = logs.exp() * present[:, self._sets.owner]
@@ -62,7 +67,7 @@ class Definition:
             mean = self._per_rule(rows, logs, weights, same=0, other=NEVER)
             # On a GPU, dividing costs less than waiting to learn whether there is a gap.
             if not (self._layout.tests_all and rows.is_cpu and present.all()):
-                share = (weights[..., None, :] * present) @ self._layout.tests
+                share = self._layout.tests @ (weights[..., None] * present.T)
                 mean = (mean / share.masked_fill(share == 0, 1)).masked_fill(share == 0, -torch.inf)
             match = mean.clamp(min=-60).exp()
         return nn.functional.threshold(match, THRESHOLDS[self._module.matching], 0)
@@ -70,28 +75,31 @@ class Definition:
     def support(self, rows: Tensor, rule_weights: Tensor, attribute_weights: Tensor) -> Tensor:
         """(..., Q, N): each class's sum of log(1 + mass / ignorance) over the discounted rules."""
         layout, least = self._layout, torch.finfo(self._dtype).eps
-        activation = self.matches(rows, attribute_weights) * rule_weights[..., None, :]
-        odds = activation / (1 - activation * layout.totals).clamp(min=least)
-        terms = (odds.index_select(-1, layout.rule) * layout.belief).log1p()
-        sums = terms.new_zeros(*terms.shape[:-1], self._module.n_grades)
-        return sums.index_add(-1, layout.grade, terms)
+        activation = self.matches(rows, attribute_weights) * rule_weights[..., None]
+        odds = activation / (1 - activation * layout.totals[:, None]).clamp(min=least)
+        terms = (odds.index_select(-2, layout.rule) * layout.belief[:, None]).log1p()
+        if self._module.n_grades <= _FEW_GRADES:
+            grades = torch.arange(self._module.n_grades, device=rows.device)
+            return ((layout.grade == grades[:, None]).to(self._dtype) @ terms).mT
+        sums = terms.new_zeros(*terms.shape[:-2], self._module.n_grades, len(rows))
+        return sums.index_add(-2, layout.grade, terms).mT
 
     @cached_property
     def _names(self) -> Tensor:
-        """(S, R)"""
-        named = self._module.antecedents.T[self._sets.owner]
-        return (named == self._sets.number[:, None]).to(self._dtype)
+        """(R, S)"""
+        named = self._module.antecedents[:, self._sets.owner]
+        return (named == self._sets.number).to(self._dtype)
 
     def _per_rule(
         self, rows: Tensor, by_set: Tensor, weights: Tensor, same: float, other: float
     ) -> Tensor:
-        """Each rule's weighted sum (..., Q, R) of a value (Q, S) of its sets.
+        """Each rule's weighted sum (..., R, Q) of a value (Q, S) of its sets.
 
         A coded attribute's value is `same` in the rule's category, and `other` in any other.
         """
-        sums = (by_set * weights[..., None, self._sets.owner]) @ self._names
+        sums = self._names @ (by_set.T * weights[..., self._sets.owner, None])
         for attribute in self._sets.coded:
-            codes, named = rows[:, attribute, None], self._module.antecedents[:, attribute]
+            codes, named = rows[:, attribute], self._module.antecedents[:, attribute, None]
             values = sums.new_full((), same).where(codes == named, other)
             values.masked_fill_(codes.isnan() | (named < 0), 0)
             sums = sums.addcmul(values, weights[..., attribute, None, None])

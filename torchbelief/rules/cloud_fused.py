@@ -21,7 +21,7 @@ def obstacle(module: "CloudBRB", rows: Tensor) -> str | None:
 
 
 class Fused:
-    """Methods of `Definition`.
+    """Methods of `Definition`. For training, `support` has gradients for the weights.
 
     A table has a column for each set, one for each attribute that a rule leaves out, one of zeros,
     and then those of the coded attributes.
@@ -56,11 +56,17 @@ class Fused:
         else:
             table = self._table(rows, logs, present, 0, NEVER)
             shares = self._table(rows, torch.ones_like(logs), present, 1, 1)
-        fields = rule_weights, layout.totals, self._starts, layout.grade, layout.belief
+        fields = layout.totals, self._starts, layout.grade, layout.belief
         rules = cloud_cpu.Rules._make(
-            [*(own.numpy(force=True) for own in fields), geometric, THRESHOLDS[module.matching]]
+            [
+                *(own.numpy(force=True) for own in (rule_weights, *fields)),
+                geometric,
+                THRESHOLDS[module.matching],
+            ]
         )
-        found = cloud_cpu.support(self._conditions, rules, table, shares, module.n_grades)
+        given = self._conditions, rules, table, shares, module.n_grades
+        wanted = torch.is_grad_enabled()
+        found = _Kernel.apply(*given, rule_weights) if wanted else cloud_cpu.support(*given)
         return found if order is None else torch.empty_like(found).index_copy_(0, order, found)
 
     def _table(
@@ -93,3 +99,22 @@ class Fused:
         rules = torch.arange(len(named) + 1, device="cpu")
         conditions = slots.astype(np.uint32, "C"), named[:, sets.coded].astype(np.float32, "C")
         return Conditions(*conditions), torch.searchsorted(self._layout.rule, rules)
+
+
+class _Kernel(torch.autograd.Function):
+    """From the arguments of `cloud_cpu.support`, and the rule weights that are in them."""
+
+    @staticmethod
+    def forward(context: Any, *arguments: Any) -> Tensor:
+        from torchbelief.kernels import cloud_cpu
+
+        context.arguments = arguments[:4]
+        return cloud_cpu.support(*arguments[:5])
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> Any:
+        from torchbelief.kernels.cloud_gradient_cpu import gradient
+
+        conditions, rules, table, shares = context.arguments
+        of_table, of_shares, of_weights = gradient(conditions, rules, table, shares, upstream)
+        return None, None, of_table, of_shares, None, of_weights

@@ -7,10 +7,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torchbelief.evidence.combination import from_dempster_support
+from torchbelief.kernels.tiles import WIDTH
 from torchbelief.rules.base import finite_log
 from torchbelief.rules.chunks import in_chunks
 from torchbelief.rules.cloud import CloudBRB
 from torchbelief.rules.cloud_definition import Definition
+from torchbelief.rules.cloud_fused import Fused
 from torchbelief.rules.cloud_membership import Memberships
 from torchbelief.rules.descent import descend, slope_of
 from torchbelief.rules.examples import Examples, batches
@@ -19,7 +21,6 @@ from torchbelief.rules.loss import Loss
 # The sets that each rule names are held as a matrix, and so are the beliefs.
 MAX_CELLS = 2**28
 _CELLS_PER_STEP = 2**18
-_LEAST_BATCH = 32
 # Rates, and priors in units of one row's loss: on rule weights, then on attribute weights.
 _RATES, _PRIORS = (0.3, 0.1), (0.02, 0.3)
 _MEMBERS, _CROSSOVER, _JUDGED_ROWS = 30, 0.7, 2048
@@ -74,10 +75,13 @@ def make_rules(
 def learn_by_gradient(
     module: CloudBRB, examples: Examples, n_steps: int, generator: torch.Generator, verbose: bool
 ) -> None:
-    """Minimise the cross-entropy of the classes' plausibilities, which rank as their beliefs do."""
-    rules, loss = Definition(module), Loss(examples, None, module.rule_logits.dtype)
-    lesson = loss.lesson(examples)
-    size = max(_LEAST_BATCH, _CELLS_PER_STEP // rules.cells_per_row)
+    """Minimise the cross-entropy of the classes' plausibilities, which rank as their beliefs do.
+
+    The module is float32.
+    """
+    lesson = Loss(examples, module, torch.float32).lesson(examples)
+    rules = (Fused if lesson.rows.is_cpu else Definition)(module)
+    size = WIDTH * max(1, round(_CELLS_PER_STEP / WIDTH / Definition(module).cells_per_row))
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
     logits, logs, n_rows = module.rule_logits, module.log_attribute_weights, examples.n_independent
 

@@ -23,7 +23,7 @@ class Definition:
     """
 
     def __init__(self, module: "CompactBRB") -> None:
-        self._conditions = conditions = module.conditions
+        self._memo, self._conditions = module.memo, (conditions := module.conditions)
         # The fields of the kernel's `Rules`.
         self.rules = (
             conditions.centres,
@@ -37,27 +37,38 @@ class Definition:
     def attribute(self) -> Tensor:
         """(R, K): the attribute in each place. A spare place has one that the rule leaves out."""
         active = self._conditions.active
-        return (~active).byte().argsort(stable=True)[:, : max(1, int(active.sum(1).max()))]
+
+        def build() -> Tensor:
+            return (~active).byte().argsort(stable=True)[:, : max(1, int(active.sum(1).max()))]
+
+        return self._memo.get("places", build, active)
 
     @property
     def cells_per_row(self) -> int:
-        return self.attribute.numel() + self.rules[-1].numel() + self._conditions.active.shape[1]
+        return self.attribute.numel() + self._conditions.active.shape[1]
 
     def costs(self, rows: Tensor) -> Tensor:
         """(R, K, Q), and zero in a spare place."""
         conditions, attribute = self._conditions, self.attribute
         centres, sharpness, slot_costs = self.rules[:3]
-        n_numeric, tested = centres.shape[1], conditions.active.gather(1, attribute)[..., None]
-        by_slot = slot_costs.gather(1, conditions.slots(rows).T[attribute].flatten(1))
-        costs = by_slot.view(*attribute.shape, len(rows))
+        n_numeric, tested = centres.shape[1], conditions.active.gather(1, attribute)
+        gaps = rows.isnan()
         if n_numeric:
             place = attribute.clamp(max=n_numeric - 1)
-            positions = conditions.positions(rows).to(centres.dtype).T[place]
+            positions = _by_place(conditions.positions(rows).to(centres.dtype), place)
             offsets = positions - centres.gather(1, place)[..., None]
-            below, above = sharpness.gather(2, place.expand(2, -1, -1))[..., None]
-            is_number = (attribute < n_numeric)[..., None] & ~rows.isnan().T[attribute]
-            costs = (below.where(offsets < 0, above) * offsets.square()).where(is_number, costs)
-        return costs * tested
+            below, above = (sharpness.gather(2, place.expand(2, -1, -1)) * tested)[..., None]
+            costs = (offsets.clamp(max=0) * below).addcmul(offsets.relu(), above) * offsets
+            # A GPU would wait to learn of gaps, and autograd expects every parameter to be used.
+            may_skip = rows.is_cpu and not torch.is_grad_enabled()
+            if may_skip and n_numeric == rows.shape[1] and not gaps.any():
+                return costs
+        by_slot = slot_costs.gather(1, _by_place(conditions.slots(rows), attribute).flatten(1))
+        by_slot = by_slot.view(*attribute.shape, len(rows)) * tested[..., None]
+        if not n_numeric:
+            return by_slot
+        gaps[:, n_numeric:] = True
+        return by_slot.where(_by_place(gaps, attribute), costs)
 
     def by_attribute(self, values: Tensor) -> Tensor:
         """From a value for each place (R, K) to one for each attribute (R, T)."""
@@ -74,7 +85,7 @@ class Definition:
             joint = combine_normalised(self.rules[-1], self.activations(self.costs(rows)))
             return joint.belief, joint.ignorance
 
-        return in_chunks(of_chunk, self.cells_per_row, rows)
+        return in_chunks(of_chunk, self.cells_per_row + self.rules[-1].numel(), rows)
 
     def strongest_rules(self, rows: Tensor, k: int) -> Sequence[Tensor]:
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
@@ -87,7 +98,13 @@ class Definition:
         silent = self.rules[3].double().neg().exp2() == 0
 
         def of_chunk(rows: Tensor) -> Sequence[Tensor]:
-            costs = (self.costs(rows) * ~rows.isnan().T[self.attribute]).sum(1)
+            costs = (self.costs(rows) * _by_place(~rows.isnan(), self.attribute)).sum(1)
             return [costs.masked_fill(silent[:, None], torch.inf).amin(0)]
 
         return in_chunks(of_chunk, self.cells_per_row, rows)[0]
+
+
+def _by_place(columns: Tensor, attribute: Tensor) -> Tensor:
+    """From (Q, T) to (R, K, Q)."""
+    found = columns.T.contiguous().index_select(0, attribute.flatten())
+    return found.view(*attribute.shape, len(columns))

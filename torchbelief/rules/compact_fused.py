@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchbelief.rules import backends
+from torchbelief.rules.backends import as_array
 from torchbelief.rules.compact_definition import Definition
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Fused:
         )
         sources = conditions.active, conditions.attributes.references
         self._plan = module.memo.get("plan", lambda: _plan(module), *sources)
-        self._rules = list(map(_array, self.definition.rules))
+        self._rules = list(map(as_array, self.definition.rules))
 
     def shares(self, rows: Tensor) -> np.ndarray:
         """(N + 1, Q): beliefs, and last the ignorance."""
@@ -73,8 +74,8 @@ class Fused:
         mean = pull.sum(1, keepdims=True) / np.maximum(beliefs.sum(1, keepdims=True), 1e-30)
         return [
             found.centre,
-            2 * _array(self.parameters[1]) * found.sharpness,
-            2 * _array(self.parameters[2]) * found.slots,
+            2 * as_array(self.parameters[1]) * found.sharpness,
+            2 * as_array(self.parameters[2]) * found.slots,
             found.bias / -math.log(2),
             pull - beliefs * mean,
         ]
@@ -98,9 +99,5 @@ class _Kernel(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> Any:
         rows = context.saved_tensors[0]
-        found = context.fused.pull_back(rows, _array(upstream), np.zeros(len(rows), np.float32))
+        found = context.fused.pull_back(rows, as_array(upstream), np.zeros(len(rows), np.float32))
         return None, None, *map(torch.from_numpy, found)
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy(force=True))

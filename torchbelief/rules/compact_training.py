@@ -61,7 +61,7 @@ def learn_rules(
     """
     n_rows = examples.n_independent
     module = first_rules(examples, references, n_categories, grades, n_rules, generator)
-    loss = Loss(examples, module.utilities, torch.float32)
+    loss = Loss(examples, module, torch.float32)
     gaps = examples.counts @ examples.rows.isnan().double() >= _LEAST_GAPS
     if _TINY_TABLE <= n_rows < _SMALL_TABLE if distill is None else distill:
         lesson = distilled(examples, references, grades, gaps, loss, generator)
@@ -113,7 +113,7 @@ def refine_rules(
         for now, start, _ in starts:
             now.copy_(start.where(frozen if now.ndim == 1 else frozen[:, None], now))
 
-    loss = Loss(examples, module.utilities, torch.float32)
+    loss = Loss(examples, module, torch.float32)
     lesson = loss.lesson(examples)
     _train(module, lesson, loss, prior, hold, _REFINING_PACE, n_rows, n_steps, generator, verbose)
     refined = module.arguments()

@@ -147,12 +147,12 @@ class Conditions(ExactBuffers):
             points[:, numeric] = to_precision(points[:, numeric], np.abs(moves).min(0)[:, numeric])
             degrees[slots] = to_precision(degrees[slots], precision * degrees[slots])
         order, first_slot = self.attributes.order.tolist(), self.first_slot.tolist()
-        premises: list[dict[int, About | Among]] = [{} for _ in self.active]
+        premises: list[dict[int, About | Among]] = [{} for _ in centres]
         for rule, index in self.active.nonzero().tolist():
             missing, *own = degrees[rule, first_slot[index] : first_slot[index + 1]].tolist()
             premises[rule][order[index]] = (
                 About._make([*points[:, rule, index].tolist(), missing])
-                if index < self.attributes.n_numeric
+                if index < centres.shape[1]
                 else Among(own, missing)
             )
         return premises

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -177,9 +178,10 @@ class Fused:
         return self.search(rows, wide, log_weight, k, gaussian=True)[1]
 
     def _activation(self) -> layout.Activation:
-        module = self._module
+        module, logs = self._module, self._module.log_rule_weights
+        bias = partial(self._tiled.bias, logs)
         return layout.Activation(
-            self._tiled.bias(module.log_rule_weights),
+            bias() if torch.is_grad_enabled() else module.memo.get("bias", bias, logs, self._tiled),
             (module.sigma**-2 * (_LOG2_E / 2)).float()[None],
             _MATCHING_CODES[module.matching],
             -math.log2(module.min_activation) if module.min_activation else layout.NO_CUTOFF,

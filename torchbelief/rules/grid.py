@@ -62,6 +62,7 @@ class BRB(RuleBase):
     """
 
     antecedents: Tensor  # in matching order, like `sizes`
+    size_tensor: Tensor
     disjunctive: Tensor
     support: Tensor
     rule_of_cell: Tensor | None
@@ -103,6 +104,8 @@ class BRB(RuleBase):
         disjunctive = as_data(disjunctive)
         disjunctive = disjunctive.expand(len(ones)) if disjunctive.ndim == 0 else disjunctive
         self.register_buffer("antecedents", named.long())
+        sizes = self.antecedents.new_tensor(self.sizes)
+        self.register_buffer("size_tensor", sizes, persistent=False)
         self.register_buffer("disjunctive", shaped(disjunctive, ones, "disjunctive") != 0)
         self.register_buffer("support", shaped(support, ones * torch.inf, "support"))
         require(self.support >= 0, self.support, "support must not be negative")
@@ -237,9 +240,13 @@ class BRB(RuleBase):
 
     def queries(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """In matching order: values (Q, T), and the inputs' beliefs (Q, T, J), or J = 0."""
+        wide = len(self.sizes) + sum(self.sizes)
+        n_columns = wide if x.shape[-1:] == (wide,) else len(self.sizes)
+        return self.unpack(checked_rows(x, n_columns, self.antecedents.device))
+
+    def unpack(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """`queries` of rows that have been checked."""
         n_attributes, order = len(self.sizes), self.attributes.order
-        wide = n_attributes + sum(self.sizes)
-        rows = checked_rows(x, wide if x.shape[-1:] == (wide,) else n_attributes, order.device)
         values = self.attributes.arrange(rows[:, :n_attributes])
         if rows.shape[1] == n_attributes:
             return values, values.new_empty(*values.shape, 0)
@@ -289,7 +296,7 @@ class BRB(RuleBase):
         tested = self.memo.get("tested", lambda: (named >= 0).any(0), named)
         weights = attributes.arrange(self.attribute_weights) * tested
         is_number = torch.arange(len(tested), device=rows.device) < attributes.n_numeric
-        is_code = (rows >= 0) & (rows < rows.new_tensor(self.sizes))
+        is_code = (rows >= 0) & (rows < self.size_tensor)
         present = ((~rows.isnan()).where(is_number, is_code) + given.sum(-1)).clamp(max=1)
         known = reliability.completeness(weights * present, weights).nan_to_num(1)
         if self.completeness_factor:  # the joint belief has paid for gaps already

@@ -5,7 +5,8 @@ The module's parameters may have a leading axis of M restarts. Here they always 
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from torchbelief.rules.grid import BRB
 
 
+class Kind(NamedTuple):
+    rows: Tensor | slice
+    plain: bool
+    cells_per_row: int
+
+
 class Definition:
     """A module's parameters as they are now. Methods take what `BRB.queries` gives."""
 
@@ -29,31 +36,27 @@ class Definition:
         self._module, self._dtype = module, module.stretch.dtype
         logs = module.consequents.log_weights.reshape(-1, module.n_rules)
         self._log_weights = logs.masked_fill(module.consequents.weights == 0, -torch.inf)
-        n_models = len(self._log_weights)
         if joins:
             self._plausibilities = module.consequents.plausibilities.view(*logs.shape, -1)
-        self._references = module.references.reshape(n_models, *module.attributes.references.shape)
+        self._references = module.references.reshape(len(logs), *module.attributes.references.shape)
         weights = module.attributes.arrange(module.attribute_weights)
-        self._attribute_weights = weights.reshape(n_models, 1, -1).to(self._dtype)
-        self._sharpness = module.sharpness.reshape(n_models, 1, 1).to(self._dtype)
-        self._sizes = module.antecedents.new_tensor(module.sizes)
+        self._attribute_weights = weights.reshape(len(logs), 1, -1).to(self._dtype)
+        self._sharpness = module.sharpness.reshape(len(logs), 1, 1).to(self._dtype)
+        self._sizes = module.size_tensor
         self._exists = (
-            torch.arange(max(2, *module.sizes), device=weights.device) < self._sizes[:, None]
+            torch.arange(max(2, *module.sizes), device=logs.device) < self._sizes[:, None]
         )
-        # A known category names one cell, so such rows need no place for each category.
-        n_numeric = module.attributes.n_numeric
-        self._narrow_width = max(2, self._references.shape[2])
-        self._can_narrow = (
-            self._exists.shape[1] > self._narrow_width
-            and module.rule_of_cell is not None
-            and bool((weights[..., n_numeric:] > 0).all())
+        self._widths = fired_references(module)
+        # A known category names one cell, so a plain row needs no place for each category.
+        self._can_narrow = module.rule_of_cell is not None and all(
+            width == 1 for width in self._widths[module.attributes.n_numeric :]
         )
 
     def infer(self, rows: Tensor, given: Tensor) -> Sequence[Tensor]:
         """Beliefs, ignorance, and how many training rows like each row stand behind it."""
 
-        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
-            joint, weights, rules = self.joint(rows, given)
+        def of_chunk(*chunk: Any) -> Sequence[Tensor]:
+            joint, weights, rules = self.joint(*chunk)
             weights = weights[0].double()
             support = (weights * self._module.support[rules[0]].clamp(max=1e30)).sum(1)
             return (
@@ -65,37 +68,50 @@ class Definition:
         return self.by_kind(of_chunk, rows, given)
 
     def strongest_rules(self, rows: Tensor, given: Tensor, k: int) -> Sequence[Tensor]:
-        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
-            weights, rules, _ = self.activations(rows, given)
+        def of_chunk(*chunk: Any) -> Sequence[Tensor]:
+            weights, rules, _ = self.activations(*chunk)
             shares, places = weights[0].topk(min(k, weights.shape[2]))
             rules = rules[0].expand_as(weights[0]).gather(1, places)
             return [pad(part, (0, k - part.shape[1])) for part in (shares, rules)]
 
         return self.by_kind(of_chunk, rows, given)
 
-    def by_kind(
-        self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], rows: Tensor, given: Tensor
-    ) -> Sequence[Tensor]:
-        """`function` in chunks. Rows with gaps fire more rules, so go apart from the others."""
-        module = self._module
-        cells = len(self._log_weights) * (module.n_grades + 1)
-        has_gap = rows.isnan().any(1)
-        width = self._narrow_width if self._can_narrow and not given.shape[2] else None
-        crisp = cells * fired_rules(module) + self._exists[:, :width].numel()
-        if not has_gap.any():
-            return in_chunks(function, crisp, rows, given)
-        groups = [(~has_gap).nonzero()[:, 0], has_gap.nonzero()[:, 0]]
-        widest = cells * fired_rules(module, rows.isnan().any(0)) + self._exists.numel()
-        parts = [
-            in_chunks(function, size, rows[group], given[group])
-            for group, size in zip(groups, (crisp, widest), strict=True)
+    def kinds(self, rows: Tensor) -> list[Kind]:
+        """Rows with gaps fire more rules, and so go apart from the *plain* ones."""
+        module, gaps = self._module, rows.isnan()
+        codes, n_numeric = module.attributes.split(rows)[1], module.attributes.n_numeric
+        gaps[:, n_numeric:] |= (codes < 0) | (codes >= self._sizes[n_numeric:])
+        per_rule = len(self._log_weights) * (module.n_grades + 1)
+        width = self._references.shape[2] if self._can_narrow else None
+        plain = per_rule * fired_rules(module, self._widths) + self._exists[:, :width].numel()
+        if not any(wide := gaps.any(0).tolist()):
+            return [Kind(slice(None), True, plain)]
+        widths = [s if g else w for s, g, w in zip(module.sizes, wide, self._widths, strict=True)]
+        widest, has_gap = per_rule * fired_rules(module, widths) + self._exists.numel(), gaps.any(1)
+        return [
+            Kind((~has_gap).nonzero()[:, 0], True, plain),
+            Kind(has_gap.nonzero()[:, 0], False, widest),
         ]
-        back = torch.cat(groups).argsort()
+
+    def by_kind(
+        self, function: Callable[..., Sequence[Tensor]], rows: Tensor, given: Tensor
+    ) -> Sequence[Tensor]:
+        """``function(plain, rows, given)`` in chunks."""
+        kinds = self.kinds(rows)
+        parts = [
+            in_chunks(partial(function, plain), cells, rows[index], given[index])
+            for index, plain, cells in kinds
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        back = torch.cat([cast(Tensor, kind.rows) for kind in kinds]).argsort()
         return [torch.cat(field)[back] for field in zip(*parts, strict=True)]
 
-    def joint(self, rows: Tensor, given: Tensor) -> tuple[Belief[Tensor], Tensor, Tensor]:
+    def joint(
+        self, plain: bool, rows: Tensor, given: Tensor
+    ) -> tuple[Belief[Tensor], Tensor, Tensor]:
         """The joint belief (M, Q, N); activation weights (M, Q, K); and their rules."""
-        module, (weights, rules, present) = self._module, self.activations(rows, given)
+        module, (weights, rules, present) = self._module, self.activations(plain, rows, given)
         if module.rule_of_cell is None:
             plausibilities = self._plausibilities[:, None]
         else:
@@ -107,25 +123,28 @@ class Definition:
             plausibilities = plausibilities + lost[..., None] * (1 - plausibilities)
         return combine_normalised(plausibilities, weights), weights, rules
 
-    def activations(self, rows: Tensor, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def activations(
+        self, plain: bool, rows: Tensor, given: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Activation weights (M, Q, K); their rules; and how much of each input is known."""
         module, (values, codes) = self._module, self._module.attributes.split(rows)
-        known = (codes >= 0) & (codes < self._sizes[values.shape[1] :])
-        if self._can_narrow and not given.shape[2] and known.all():
-            width, offsets = self._narrow_width, pad(codes.detach().long(), (values.shape[1], 0))
+        width, offsets = self._exists.shape[1], None
+        if plain and self._can_narrow:
+            width, offsets = (
+                self._references.shape[2],
+                pad(codes.detach().long(), (values.shape[1], 0)),
+            )
             rows = torch.cat([values, codes * 0], 1)
-        else:
-            width, offsets = self._exists.shape[1], None
-        exists, degrees = self._exists[:, :width], self._degrees(rows, given, width)
+        degrees = self._degrees(rows, given[..., :0] if plain else given, width)
         present = degrees.sum(-1)
         # A missing input is equally near every reference, and so favours no rule.
-        even = exists / self._sizes[:, None].clamp(min=1).to(self._dtype)
-        filled = degrees.where(present[..., None] > 0, even)
+        even = self._exists[:, :width] / self._sizes[:, None].clamp(min=1).to(self._dtype)
+        filled = degrees if plain else degrees.where(present[..., None] > 0, even)
         if module.rule_of_cell is None:
             log_match = self._match_all(degrees if module.completeness_factor else filled)
             rules = torch.arange(module.n_rules, device=rows.device)[None, None]
             return share_out(log_match + self._log_weights[:, None]), rules, present
-        log_match, rules = self._match_cells(filled, module.rule_of_cell, offsets)
+        log_match, rules = self._match_cells(plain, filled, module.rule_of_cell, offsets)
         return share_out(log_match + _pick(self._log_weights, rules)), rules, present
 
     def _degrees(self, rows: Tensor, given: Tensor, width: int) -> Tensor:
@@ -151,12 +170,15 @@ class Definition:
         )
 
     def _match_cells(
-        self, degrees: Tensor, rule_of_cell: Tensor, offsets: Tensor | None
+        self, plain: bool, degrees: Tensor, rule_of_cell: Tensor, offsets: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Log matches and rules (M, Q, K), of only the cells that can fire."""
-        logs = self._log_powers(degrees)
-        counts = logs.isfinite().sum(-1).flatten(0, 1)
-        widths = pad(counts, (0, 0, 0, 1), value=1).amax(0).tolist()
+        logs, widths = self._log_powers(degrees), self._widths
+        if (
+            not plain
+        ):  # the host waits here, to leave out the many cells that these rows do not fire
+            counts = logs.isfinite().sum(-1).flatten(0, 1)
+            widths = pad(counts, (0, 0, 0, 1), value=1).amax(0).tolist()
         logs, places = logs.topk(max(widths))
         places = (places if offsets is None else places + offsets[..., None]).minimum(
             self._sizes[:, None] - 1
@@ -180,7 +202,9 @@ class Definition:
             return sum((own.index_select(2, named) for own, named in parts), terms.new_zeros(()))
 
         product = per_rule(self._log_powers(degrees).where(degrees.any(-1, keepdim=True), 0))
-        if not module.disjunctive.any():
+        if not module.memo.get(
+            "any OR", lambda: bool(module.disjunctive.any()), module.disjunctive
+        ):
             return product
         weights = self._attribute_weights
         total = weights @ (module.antecedents.T >= 0).to(self._dtype)
@@ -198,13 +222,16 @@ def _pick(values: Tensor, rules: Tensor) -> Tensor:
     return picked.view(*rules.shape, *values.shape[2:])
 
 
-def fired_rules(module: "BRB", gaps: Tensor | None = None) -> int:
-    """The most rules that are evaluated for a row, with `gaps` in these attributes."""
-    if module.rule_of_cell is None:
-        return module.n_rules
+def fired_references(module: "BRB") -> list[int]:
+    """For each attribute, the most references or categories that a plain row fires."""
     weights = module.attributes.arrange(module.attribute_weights).reshape(-1, len(module.sizes))
-    wide = weights[0] == 0 if gaps is None else (weights[0] == 0) | gaps
-    return math.prod(
+    idle = (weights.to(module.stretch.dtype) == 0).any(0).tolist()
+    return [
         size if all_fire else min(size, 1 + (index < module.attributes.n_numeric))
-        for index, (size, all_fire) in enumerate(zip(module.sizes, wide.tolist(), strict=True))
-    )
+        for index, (size, all_fire) in enumerate(zip(module.sizes, idle, strict=True))
+    ]
+
+
+def fired_rules(module: "BRB", widths: Sequence[int]) -> int:
+    """How many rules are evaluated for a row that fires so many references."""
+    return module.n_rules if module.rule_of_cell is None else math.prod(widths)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbelief.rules import backends
+from torchbelief.rules.backends import as_array
 
 if TYPE_CHECKING:
     from torchbelief.rules.grid import BRB
@@ -39,10 +40,9 @@ class Fused:
         models = slice(None) if consequents.log_weights.ndim == 2 else np.newaxis
         self._grid = Grid._make(
             [
-                *(_array(part)[models] for part in parameters),
-                *map(_array, (consequents.totals, module.support)),
-                np.array(module.sizes),
-                _array(module.rule_of_cell),  # type: ignore[arg-type]
+                *(as_array(part)[models] for part in parameters),
+                *map(as_array, (consequents.totals, module.support, module.size_tensor)),
+                as_array(module.rule_of_cell),  # type: ignore[arg-type]
             ]
         )
 
@@ -50,19 +50,19 @@ class Fused:
         """(M, Q, N + 2): beliefs, ignorance and support, for rows in matching order."""
         from torchbelief.kernels import grid_cpu
 
-        return grid_cpu.infer(self._grid, _array(rows), inline)
+        return grid_cpu.infer(self._grid, as_array(rows), inline)
 
     def pull_back(self, rows: Tensor, upstream: np.ndarray) -> Sequence[Tensor]:
         """From the gradient (M, Q, N + 1) of beliefs and ignorance to those of the `PARTS`."""
         from torchbelief.kernels.grid_gradient_cpu import gradient
 
         module, grid = self._module, self._grid
-        found = gradient(grid, _array(rows), np.ascontiguousarray(upstream))
+        found = gradient(grid, as_array(rows), np.ascontiguousarray(upstream))
 
         # Every power has the sharpness as a factor, and the largest weight as a divisor.
         of_logs = np.empty_like(found.powers)
         of_logs[:, module.attributes.order.numpy()] = found.powers * grid.powers
-        of_sharpness, logs = of_logs.sum(1, keepdims=True), _array(module.log_attribute_weights)
+        of_sharpness, logs = of_logs.sum(1, keepdims=True), as_array(module.log_attribute_weights)
         largest = logs == logs.max(-1, keepdims=True)
         of_logs -= of_sharpness * largest / largest.sum(-1, keepdims=True)
 
@@ -75,7 +75,3 @@ class Fused:
         mean = (found.references * heights).sum(-1, keepdims=True) / heights[..., -1:].clip(1e-300)
         small = (own.astype(logs.dtype) for own in (of_logs, steps * (above - mean), of_sharpness))
         return list(map(torch.from_numpy, (found.log_beliefs, found.log_weights, *small)))
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy(force=True))

@@ -12,7 +12,7 @@ from torchbelief.evidence.transform import distribute
 from torchbelief.rules.chunks import rows_per_chunk
 from torchbelief.rules.examples import Examples
 from torchbelief.rules.grid import BRB
-from torchbelief.rules.grid_definition import Definition, fired_rules
+from torchbelief.rules.grid_definition import Definition
 from torchbelief.rules.grid_layout import all_combinations
 
 # A rule starts as its rows' mean, with this many rows' worth of the attributes' separate effects.
@@ -94,10 +94,10 @@ def _sums_by_rule(module: BRB, rows: Tensor, values: Tensor) -> Tensor:
         values.new_zeros(module.n_rules, values.shape[1]),
     )
     rows, given = module.queries(rows)
-    for group in (has_gap := rows.isnan().any(1)), ~has_gap:
-        cells = fired_rules(module, rows[group].isnan().any(0)) * (module.n_grades + 1)
-        for index in group.nonzero()[:, 0].split(rows_per_chunk(cells, rows.device)):
-            weights, rules, _ = definition.activations(rows[index], given[index])
+    for group, plain, cells in definition.kinds(rows):
+        numbers = torch.arange(len(rows), device=rows.device)[group]
+        for index in numbers.split(rows_per_chunk(cells, rows.device)):
+            weights, rules, _ = definition.activations(plain, rows[index], given[index])
             shares = weights[0, ..., None] * values[index, None]
             sums.index_add_(0, rules.expand_as(weights).flatten(), shares.flatten(0, 1))
     return sums

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from torchbelief.rules.base import LOG_ZERO
 from torchbelief.rules.descent import Slope, descend, slope_of
 from torchbelief.rules.examples import Examples, batches
 from torchbelief.rules.grid import BRB
-from torchbelief.rules.grid_definition import Definition, fired_rules
+from torchbelief.rules.grid_definition import Definition, fired_references, fired_rules
 from torchbelief.rules.loss import Lesson, Loss
 
 # What can be learned: the parameter's name, its rate, its scatter in restarts, and its prior.
@@ -67,7 +68,7 @@ def train(
 
 
 def _cells_per_row(module: BRB) -> int:
-    return fired_rules(module) * (module.n_grades + 1)
+    return fired_rules(module, fired_references(module)) * (module.n_grades + 1)
 
 
 def _batch_size(module: BRB, examples: Examples) -> int:
@@ -114,7 +115,7 @@ def _train_copies(
         owner, _, leaf = name.rpartition(".")
         setattr(copies.get_submodule(owner), leaf, values[part])
 
-    loss = Loss(examples, module.utilities, module.stretch.dtype)
+    loss = Loss(examples, module, module.stretch.dtype)
     lesson = loss.lesson(examples)
     strengths = lesson.weights.new_tensor(cautions) / examples.n_independent
 
@@ -151,14 +152,14 @@ class Misfit:
         self.fused = grid_fused.obstacle(copies, *copies.queries(rows)) is None
 
     def __call__(self, batch: Lesson) -> Tensor:
-        queries = self._copies.queries(batch.rows)
+        queries = self._copies.unpack(batch.rows)
         if self.fused:
             found = torch.from_numpy(grid_fused.Fused(self._copies).infer(queries[0]))
             return self._loss(found[..., :-1].mT, batch)
         definition = Definition(self._copies)
 
-        def of_chunk(rows: Tensor, given: Tensor) -> Sequence[Tensor]:
-            joint = definition.joint(rows, given)[0]
+        def of_chunk(*chunk: Any) -> Sequence[Tensor]:
+            joint = definition.joint(*chunk)[0]
             return [torch.cat([joint.belief, joint.ignorance[..., None]], 2).transpose(0, 1)]
 
         (shares,) = definition.by_kind(of_chunk, *queries)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbelief import ranks
+from torchbelief.rules.base import RuleBase
 from torchbelief.rules.examples import Examples, draw_rows
 
 _LEAST_BELIEF = 1e-4
@@ -54,7 +55,12 @@ class Lesson(NamedTuple):
 class Loss:
     """Minus the mean log likelihood, up to a constant: priors are set against that scale."""
 
-    def __init__(self, examples: Examples, utilities: Tensor | None, dtype: torch.dtype) -> None:
+    def __init__(self, examples: Examples, module: RuleBase, dtype: torch.dtype) -> None:
+        utilities, n_grades = getattr(module, "utilities", None), module.n_grades
+        # Ignorance goes to all classes evenly, or to the two end grades.
+        self._parts = examples.targets.new_ones(n_grades, 1, dtype=dtype)
+        self._parts[1:-1] = utilities is None
+        self._parts /= self._parts.sum()
         self._dtype = dtype
         self._origin, self._unit = examples.targets.median(), wild_error(examples.targets)
         self.utilities = None if utilities is None else self.scaled(utilities)
@@ -74,8 +80,7 @@ class Loss:
         A batch's goals may also be class probabilities (Q, N). Its weights sum to one.
         """
         _, goals, weights = batch
-        parts = shares.new_tensor(self._parts(shares.shape[-2] - 1))
-        beliefs = shares[..., :-1, :] + shares[..., -1:, :] * parts
+        beliefs = shares[..., :-1, :] + shares[..., -1:, :] * self._parts
         if self.utilities is not None:
             errors = (self.utilities @ beliefs - goals).square().log1p()
             return (ranks.mean_value(errors @ weights) + _RESOLUTION**2).log() / 2
@@ -87,7 +92,7 @@ class Loss:
     def slope(self, shares: np.ndarray, batch: Lesson) -> tuple[np.ndarray, np.ndarray]:
         """The loss and its gradient, for a CPU kernel, which takes less time than autograd."""
         goals, weights = batch.goals.numpy(), batch.weights.numpy()
-        parts, pull = self._parts(shares.shape[-2] - 1), np.zeros(shares.shape, shares.dtype)
+        parts, pull = self._parts.numpy(), np.zeros(shares.shape, shares.dtype)
         beliefs, of_beliefs = shares[..., :-1, :] + shares[..., -1:, :] * parts, pull[..., :-1, :]
         if self.utilities is not None:
             utilities = self.utilities.numpy()
@@ -104,10 +109,3 @@ class Loss:
             value, of_beliefs[place] = np.log(own) @ -weights, -weights / own
         pull[..., -1, :] = parts[:, 0] @ of_beliefs
         return value, pull
-
-    def _parts(self, n_grades: int) -> np.ndarray:
-        """(N, 1): ignorance goes to all classes evenly, or to the two end grades."""
-        parts = np.full((n_grades, 1), 1 / n_grades, np.float32)
-        if self.utilities is not None:
-            parts[:], parts[0], parts[-1] = 0, 0.5, 0.5
-        return parts

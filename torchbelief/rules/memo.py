@@ -18,6 +18,8 @@ class Memo:
 
     def get(self, name: str, build: Callable[[], Value], *sources: Any) -> Value:
         """What `build` gave for the same `sources`: buffers, parameters or plain values."""
+        if torch._C._are_functorch_transforms_active():  # its tensors must not outlive it
+            return build()
         marks, value = self._entries.get(name, (None, None))
         if marks is None or not all(map(_unchanged, sources, marks)):
             with torch.inference_mode(False), torch.no_grad():
@@ -39,7 +41,7 @@ def _state(source: Any) -> Any:
 def _unchanged(source: Any, mark: tuple[Any, Any]) -> bool:
     old, state = mark
     if type(source) is nn.Parameter:
-        if state is None or not _is_comparable(source):
+        if not isinstance(state, np.ndarray) or not _is_comparable(source):
             return False
         values = source.detach().numpy()
         return values.dtype == state.dtype and np.array_equal(values, state)
