@@ -22,6 +22,14 @@ from torchbelief.evidence import (
 seeds = st.integers(0, 2**32 - 1)
 
 
+@pytest.fixture(scope="module", params=["definition", "kernels"], autouse=True)
+def backend(request):
+    """Every test of a module that has this fixture runs both ways."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_fused, "_CELLS_BEFORE_LOADING", 0 if request.param == "kernels" else np.inf)
+        yield request.param
+
+
 def sources(seed, n_sources, n_grades):
     return np.random.default_rng(seed).dirichlet(np.ones(n_grades + 1), n_sources)[:, :-1]
 
@@ -197,7 +205,12 @@ def test_transform_interpolates_and_clamps(tensor, values):
 
 @pytest.mark.parametrize(
     ("value", "references", "message"),
-    [(1, [0, 2, 2], "increasing"), (np.inf, [0, 1], "infinite"), (1, [0], "at least 2")],
+    [
+        (1, [0, 2, 2], "increasing"),
+        (1, [0, np.inf], "finite"),
+        (np.inf, [0, 1], "infinite"),
+        (1, [0], "at least 2"),
+    ],
 )
 def test_bad_transform(tensor, value, references, message):
     with pytest.raises(ValueError, match=message):
@@ -228,6 +241,21 @@ def test_er_rule_spans_dempster_and_combine(tensor, seed):
     assert_close(masses(er_rule(beliefs, [0] * 5, weights)), [0, 0, 0, 1])
 
 
+@pytest.mark.parametrize(
+    ("weight", "reliability", "name"), [(2, 1, "weights"), (0, np.nan, "reliabilities")]
+)
+def test_bad_shares(tensor, weight, reliability, name):
+    with pytest.raises(ValueError, match=f"{name} must lie between 0 and 1"):
+        er_rule(tensor([[0.5, 0.5]] * 2), [1, weight], [1, reliability])
+
+
+def test_only_much_work_loads_the_kernels(monkeypatch):
+    monkeypatch.setattr(_fused, "_CELLS_BEFORE_LOADING", 10 * _fused._CELLS_PER_CALL)
+    monkeypatch.setattr(_fused, "_cells_asked", 0)
+    answers = [_fused.join(torch.zeros(2, 3)) for _ in range(12)]
+    assert [answer is not None for answer in answers] == [False] * 9 + [True] * 3
+
+
 def test_utility_and_discount(tensor):
     result = Belief(tensor([0.1, 0.2, 0.4]), tensor(0.3))
     assert_close(torch.stack(utility_bounds(result, [5, -10, 10])), [-0.5, 5.5])
@@ -235,24 +263,34 @@ def test_utility_and_discount(tensor):
     assert_close(masses(discount(result, 0.5)), [0.05, 0.1, 0.2, 0.65])
     with pytest.raises(ValueError, match="3 utilities"):
         utility(result, [0, 1])
+    for wrong in np.inf, -np.inf, np.nan:
+        with pytest.raises(ValueError, match="utilities must be finite"):
+            utility(result, [0, wrong, 1])
     with pytest.raises(FrozenInstanceError):
         result.belief = None
 
 
 @given(st.integers(0, 999), st.sampled_from([torch.float32, torch.float64]), st.integers(1, 9))
-def test_large_batches_take_a_kernel_that_follows_the_definition(seed, dtype, n_sources):
+def test_the_kernels_follow_the_definition(backend, seed, dtype, n_sources):
     torch.manual_seed(seed)
-    beliefs = (9 * torch.randn(2, 3000, n_sources, 4, dtype=dtype)).softmax(-1)[..., :3]
-    weights, values = torch.rand(2, 3000, n_sources) ** 9 + 1e-30, 2 * beliefs.log()
+    beliefs = (9 * torch.randn(2, 30, n_sources, 4, dtype=dtype)).softmax(-1)[..., :3]
+    weights, values = torch.rand(2, 30, n_sources) ** 9 + 1e-30, 2 * beliefs.log()
     values[0, 0] = torch.nan
     grids = torch.tensor([-9.0, -2, -1, -0.5]) - torch.rand(3, 1)
     calls = [
         (beliefs, lambda own: combine(own, weights)),
         (beliefs, lambda own: combine(own, weights[0, 0])),
         (beliefs, dempster),
+        (beliefs, lambda own: er_rule(own, weights + (weights < 0.1) / 9, weights[0, 0])),
         (values, lambda own: Belief(to_beliefs(own, grids), to_beliefs(own, grids[0]))),
     ]
-    assert _fused.join(beliefs, None) is not None
+    for answer in (
+        _fused.join(beliefs),
+        _fused.join(beliefs, weights.double()),
+        _fused.join(beliefs, weights.double(), weights.double()),
+        _fused.distribute(values.double(), grids.double(), dtype),
+    ):
+        assert (answer is not None) == (backend == "kernels")
     for given_, call in calls:
         fused, plain = call(given_), call(given_.clone().requires_grad_())
         for name, field in vars(plain).items():

@@ -7,9 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close
+from test_evidence import backend  # noqa: F401
 
 from torchbelief import evidence
-from torchbelief.evidence import mass
+from torchbelief.evidence import _fused, mass
 
 seeds, sizes = st.integers(0, 2**32 - 1), st.integers(1, 6)
 RULES = [mass.conjunctive, mass.disjunctive, mass.dempster, mass.yager, mass.murphy, mass.cautious]
@@ -148,6 +149,46 @@ def test_batches_and_gradients(tensor):
         )
 
 
+@pytest.mark.parametrize("n_elements", [3, 4, 11])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_kernels_follow_the_definition(request, n_elements, dtype):
+    masses = torch.tensor(sources(0, 30, n_elements), dtype=dtype).view(2, 5, 3, -1)[:, ::2]
+    shares = torch.tensor([[0, 0.3, 1], [1, 0.5, 0.9]], dtype=torch.float64)
+    calls = dict.fromkeys(("belief", "plausibility", "commonality"), (_fused.measure, ()))
+    calls |= dict.fromkeys(("pignistic", "normalize"), (_fused.measure, ()))
+    calls |= {rule.__name__: (_fused.join_masses, ()) for rule in RULES[:-1]}
+    for name, (kernel, given_) in (calls | {"er_rule": (_fused.join_masses, shares)}).items():
+        fused = kernel(name, masses, *given_)
+        if request.getfixturevalue("backend") == "definition":
+            assert fused is None
+            continue
+        plain = getattr(mass, name)(masses.clone().requires_grad_(), *given_).detach()
+        torch.testing.assert_close(
+            fused, plain, rtol=0, atol=2e-7 if dtype.itemsize == 4 else 1e-13
+        )
+
+
+@pytest.mark.parametrize("function", [*RULES, mass.belief, mass.pignistic, mass.normalize])
+@pytest.mark.parametrize(
+    ("wrong", "message"), [(-0.125, "negative"), (np.nan, "nan"), (0.2, "sum")]
+)
+def test_one_bad_mass_in_a_batch(tensor, function, wrong, message):
+    masses = tensor(np.full((3, 2, 8), 0.125))
+    masses[2, 1, 3], masses[2, 1, 4] = wrong, 0.375 if wrong < 0 else 0.125
+    with pytest.raises(ValueError, match=rf"{message}.*\[2, 1"):
+        function(masses)
+
+
+def test_discounts_broadcast_and_have_gradients(tensor):
+    m, trust = tensor(sources(0, 1, 3)[0]), tensor([[0.2, 0.7, 0.9], [0.5, 0.1, 0.4]])
+    assert_close(mass.contextual_discount(m, trust)[1], mass.contextual_discount(m, trust[1]))
+    assert_close(mass.discount(m, trust)[1, 2], mass.discount(m, 0.4))
+    for function in mass.discount, mass.contextual_discount:
+        assert torch.autograd.gradcheck(
+            lambda own, f=function: f(m, own), trust.requires_grad_(), check_forward_ad=True
+        )
+
+
 def test_words_as_elements():
     frame = ["car", "truck", "bike"]
     m = mass.from_dict({"car": 0.5, ("bike", "car"): 0.25, frozenset(frame): 0.25}, frame)
@@ -155,8 +196,8 @@ def test_words_as_elements():
 
 
 def test_total_conflict(tensor):
-    opposed = tensor([[0, 1, 0, 0], [0, 0, 1, 0]])
-    assert_close(mass.dempster(opposed, on_total_conflict="ignorance"), [0, 0, 0, 1])
+    opposed = tensor(np.eye(8)[[1, 6]])
+    assert_close(mass.dempster(opposed, on_total_conflict="ignorance"), np.eye(8)[7])
     for undefined in mass.dempster, lambda m: mass.pignistic(mass.conjunctive(m)):
         with pytest.raises(ValueError, match="total conflict"):
             undefined(opposed)

@@ -1,6 +1,7 @@
 """The torch definition of the extended rule base."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close
 
-from torchbelief.evidence import to_beliefs, utility
+from torchbelief.evidence import _fused, to_beliefs, utility
 from torchbelief.rules import EBRB, activation_weights, chunks, matching_degrees
 from torchbelief.rules.inconsistency import inconsistency, liu_weights
 from torchbelief.rules.matching import MATCHINGS
@@ -94,6 +95,42 @@ def test_public_functions_equal_loops(tensor, matching):
     fired = expected * np.arange(9) / 8 * (expected * np.arange(9) / 8 > 0.01)
     weights = activation_weights(degrees.log(), tensor(np.arange(9) / 8).log(), min_activation=0.01)
     assert_close(weights, fired / fired.sum(-1, keepdims=True).clip(1e-300))
+
+
+@pytest.mark.parametrize("matching", ["gaussian", "cumulative"])
+@pytest.mark.parametrize(
+    ("n_rules", "n_attributes", "n_grades"), [(1, 1, 2), (70, 45, 5), (9, 2, 130)]
+)
+def test_the_matching_kernel_follows_the_definition(
+    monkeypatch, matching, n_rules, n_attributes, n_grades
+):
+    monkeypatch.setattr(_fused, "_CELLS_BEFORE_LOADING", 0)
+    torch.manual_seed(0)
+    values, grid = torch.rand(n_rules + 12, n_attributes), torch.linspace(0, 1, n_grades)
+    values[::5, -1] = torch.nan
+    beliefs, delta = to_beliefs(values, grid), torch.rand(n_attributes)
+    inputs, rules = beliefs[:12].unflatten(0, (3, 4))[:, ::2], beliefs[12:]
+    assert _fused.log_match(inputs, rules, delta.double(), 0.4, False) is not None
+    match = partial(matching_degrees, matching=matching, attribute_weights=delta, log=True)
+    exact = match(inputs.double(), rules).float()
+    torch.testing.assert_close(match(inputs, rules), exact, rtol=3e-6, atol=1e-6)
+    for wrong, given_ in ((-0.5, 0), (1.5, 1), (torch.nan, 1)):
+        spoiled = [inputs.clone(), rules.clone()]
+        spoiled[given_][-1, -1, -1] = wrong
+        with pytest.raises(ValueError, match="beliefs must"):
+            match(*spoiled)
+
+
+def test_matching_in_chunks_keeps_its_gradients(tensor, monkeypatch):
+    monkeypatch.setattr(chunks, "_CELLS", {"cpu": 1, "cuda": 1})
+    values = tensor(np.random.default_rng(0).random((10, 2))).requires_grad_()
+
+    def degrees(own):
+        beliefs = to_beliefs(own, [0, 0.5, 1])
+        return matching_degrees(beliefs, beliefs[:3], sigma=0.5)
+
+    assert_close(degrees(values).diagonal(), [1, 1, 1])
+    assert torch.autograd.gradcheck(degrees, values, check_forward_ad=True)
 
 
 @pytest.mark.parametrize("matching", ["gaussian", "scaled"])

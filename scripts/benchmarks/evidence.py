@@ -24,12 +24,18 @@ CASES = [(200, 50, n, True) for n in (3, 5, 8, 10)] + [
 ]
 
 
+def load_kernels() -> None:
+    """The evidence kernels are loaded only once a program has asked for this much work."""
+    tb.evidence.dempster(torch.zeros(2**18, 8, 8))
+
+
 def dempster(options: Namespace) -> Iterator[dict]:
     """Dempster's rule on random float32 sources."""
     if options.peer is None:
         yield {"skipped": "needs --peer FOLDER, from: pip install --no-deps -t FOLDER torchbelief"}
         return
     torch.manual_seed(0)
+    load_kernels()
     for n_problems, n_sources, n_elements, simple in CASES:
         width = n_elements + 1 if simple else 2**n_elements - 1
         shares = torch.rand(n_problems, n_sources, width, device=options.device)

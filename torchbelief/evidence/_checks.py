@@ -1,5 +1,6 @@
 """Checks of the arguments of public tensor functions."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,6 +15,18 @@ def as_floats(values: Any, like: Tensor | None = None) -> Tensor:
     return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
 
 
+def as_doubles(values: Any, beside: Tensor) -> Tensor:
+    return torch.as_tensor(values, dtype=torch.float64, device=beside.device)
+
+
+def ends(values: Tensor) -> tuple[float, float]:
+    """The least and the largest, or NaN. A check by these is one pass, and builds no mask."""
+    if not values.numel():
+        return math.inf, -math.inf
+    least, largest = values.detach().aminmax()
+    return least.item(), largest.item()
+
+
 def require(holds: Tensor, values: Tensor, message: str) -> None:
     """Raise `message`, with the first of `values` for which the condition fails."""
     if not holds.all():
@@ -23,15 +36,20 @@ def require(holds: Tensor, values: Tensor, message: str) -> None:
 
 
 def check_weights(weights: Tensor, name: str) -> None:
-    require(weights.isfinite() & (weights >= 0), weights, f"{name} must be finite and not negative")
+    least, largest = ends(weights)
+    if not (least >= 0 and largest < math.inf):
+        holds = weights.isfinite() & (weights >= 0)
+        require(holds, weights, f"{name} must be finite and not negative")
 
 
 def check_unit(values: Tensor, name: str) -> None:
-    require((values >= 0) & (values <= 1), values, f"{name} must lie between 0 and 1")
+    least, largest = ends(values)
+    if not (least >= 0 and largest <= 1):
+        require((values >= 0) & (values <= 1), values, f"{name} must lie between 0 and 1")
 
 
 def check_not_negative(values: Tensor, name: str) -> None:
-    if values.numel() and not values.min() >= 0:
+    if values.numel() and not values.min().item() >= 0:
         require(values >= 0, values, f"{name} must be numbers that are not negative")
 
 
@@ -59,6 +77,6 @@ def check_beliefs(beliefs: Tensor) -> Tensor:
     check_not_negative(beliefs, "beliefs")
     # A product is several times faster than a sum along a short axis.
     totals = beliefs.double() @ beliefs.new_ones(beliefs.shape[-1], dtype=torch.float64)
-    if totals.numel() and totals.max() > (limit := 1 + sum_slack(beliefs)):
+    if totals.numel() and totals.max().item() > (limit := 1 + sum_slack(beliefs)):
         require(totals <= limit, totals, "a source's beliefs must sum to at most 1")
     return totals

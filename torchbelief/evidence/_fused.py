@@ -1,58 +1,124 @@
-"""The one place that sends large batches to the CPU kernels.
+"""The one place that sends tensor functions to the CPU kernels.
 
 Each function returns None where the definition must answer, or must say what is wrong.
 """
 
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchbelief.evidence._checks import sum_slack
 from torchbelief.evidence.belief import Belief
 
-# A smaller batch is not worth loading a compiler for.
-_LEAST_CELLS = 2**14
+# Loading Numba takes half a second, so a program must first ask for this much work in all.
+_CELLS_BEFORE_LOADING = 2**24
+_CELLS_PER_CALL = 2**14  # what any call costs torch
+_DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
+_NO_ROWS = np.empty((0, 0))
+_cells_asked = 0
 
 
-def _suits(*tensors: Tensor) -> bool:
-    first = tensors[0]
-    return (
-        first.numel() >= _LEAST_CELLS
-        and first.dtype in (torch.float32, torch.float64)
-        and all(own.is_cpu and not own.requires_grad for own in tensors)
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
-    )
+def _suits(first: Tensor, *others: Tensor, repeats: int = 1) -> bool:
+    """Also counts the work: so many passes over `first`."""
+    global _cells_asked
+    if first.dtype not in _DTYPES or torch._C._are_functorch_transforms_active():
+        return False
+    for own in first, *others:
+        if own.requires_grad or not (own.is_cpu and own.numel()):
+            return False
+    _cells_asked += first.numel() * repeats + _CELLS_PER_CALL
+    return _cells_asked > _CELLS_BEFORE_LOADING and torch.autograd.forward_ad._current_level < 0
 
 
-def join(beliefs: Tensor, weights: Tensor | None) -> Belief[Tensor] | None:
-    """`combine`; or without weights, `dempster`."""
-    if beliefs.ndim < 2 or not _suits(beliefs, beliefs if weights is None else weights):
+@cache
+def _kernels(name: str) -> Any:
+    return import_module(f"torchbelief.kernels.{name}")
+
+
+def _rows(values: Tensor, n_axes: int) -> np.ndarray:
+    """With one axis before the last `n_axes`."""
+    array = values.contiguous().numpy()
+    return array.reshape(-1, *array.shape[-n_axes:])
+
+
+def _per_source(sources: Tensor, given: tuple[Tensor, ...]) -> list[np.ndarray] | None:
+    """Weights and reliabilities (Q, K), each with no rows if it is not given."""
+    shape = sources.shape[:-1]
+    if any(own.shape not in (shape, shape[-1:]) for own in given):
         return None
-    if weights is not None and weights.shape not in (beliefs.shape[:-1], beliefs.shape[-2:-1]):
-        return None
-    from torchbelief.kernels import evidence_cpu
+    arrays = [_rows(own if own.shape == shape else own.expand(shape), 1) for own in given]
+    return [*arrays, _NO_ROWS, _NO_ROWS][:2]
 
-    rows = beliefs.reshape(-1, *beliefs.shape[-2:]).contiguous()
-    given = (
-        None
-        if weights is None
-        else weights.expand(beliefs.shape[:-1]).reshape(rows.shape[:2]).contiguous().numpy()
-    )
-    rounding = 2 * torch.finfo(beliefs.dtype).eps if weights is None else 0.0
-    if (found := evidence_cpu.join(rows.numpy(), given, sum_slack(beliefs), rounding)) is None:
+
+def _shaped(found: np.ndarray | None, batch: tuple[int, ...]) -> Tensor | None:
+    return None if found is None else torch.from_numpy(found.reshape(*batch, -1))
+
+
+def join(beliefs: Tensor, *given: Tensor) -> Belief[Tensor] | None:
+    """`dempster`; given float64 weights, `combine`; and given reliabilities too, `er_rule`."""
+    if beliefs.ndim < 2 or not _suits(beliefs, *given):
         return None
-    output = torch.from_numpy(found).view(*beliefs.shape[:-2], -1)
-    return Belief(output[..., :-2], output[..., -2], output[..., -1] if weights is None else None)
+    if (shares := _per_source(beliefs, given)) is None:
+        return None
+    rounding = 0.0 if len(given) == 1 else 2 * torch.finfo(beliefs.dtype).eps
+    found = _kernels("evidence_cpu").join(_rows(beliefs, 2), *shares, sum_slack(beliefs), rounding)
+    if found is None:
+        return None
+    found = found.reshape(*beliefs.shape[:-2], -1)
+    fields = found[..., :-2], found[..., -2], found[..., -1]
+    return Belief(*map(torch.from_numpy, fields[: 2 if given else 3]))
 
 
 def distribute(values: Tensor, references: Tensor, dtype: torch.dtype) -> Tensor | None:
-    if not (_suits(values, references) and dtype in (torch.float32, torch.float64)):
+    if not (dtype in _DTYPES and _suits(values, references)):
         return None
-    from torchbelief.kernels import evidence_cpu
+    grids = _rows(references, 1)
+    rows = values.contiguous().numpy().reshape(-1, len(grids))
+    return _shaped(_kernels("evidence_cpu").distribute(rows, grids, _DTYPES[dtype]), values.shape)
 
-    grids = torch.atleast_2d(references)
-    rows = values.reshape(-1, len(grids)).contiguous().numpy()
-    found = evidence_cpu.distribute(
-        rows, grids.contiguous().numpy(), str(dtype).removeprefix("torch.")
+
+def _suits_masses(masses: Tensor, n_axes: int, *given: Tensor) -> bool:
+    return (
+        masses.ndim >= n_axes
+        and _suits(masses, *given)
+        and masses.shape[-1] in _kernels("masses_cpu").SIZES
     )
-    return None if found is None else torch.from_numpy(found).view(*values.shape, -1)
+
+
+def are_masses(masses: Tensor) -> bool:
+    """False if a kernel cannot vouch for them."""
+    return _suits_masses(masses, 1) and _kernels("masses_cpu").are_masses(
+        _rows(masses, 1), sum_slack(masses)
+    )
+
+
+def measure(name: str, mass: Tensor) -> Tensor | None:
+    if not _suits_masses(mass, 1):
+        return None
+    found = _kernels("masses_cpu").measure(name, _rows(mass, 1), sum_slack(mass))
+    return _shaped(found, mass.shape[:-1])
+
+
+def join_masses(name: str, masses: Tensor, *given: Tensor) -> Tensor | None:
+    if not _suits_masses(masses, 2, *given) or (shares := _per_source(masses, given)) is None:
+        return None
+    found = _kernels("masses_cpu").join(name, _rows(masses, 2), *shares, sum_slack(masses))
+    return _shaped(found, masses.shape[:-2])
+
+
+def log_match(
+    inputs: Tensor, antecedents: Tensor, weights: Tensor, sigma: float | Tensor, cumulative: bool
+) -> Tensor | None:
+    """Gaussian matching. In float64, torch's matrix product does as well."""
+    given = antecedents, weights, *([sigma] if isinstance(sigma, Tensor) else [])
+    if inputs.dtype != torch.float32 or not _suits(inputs, *given, repeats=len(antecedents) // 16):
+        return None
+    scales = weights.numpy() * (-0.5 / float(sigma) ** 2)
+    found = _kernels("matching_cpu").log_match(
+        _rows(inputs, 2), _rows(antecedents, 2), scales, cumulative, sum_slack(inputs)
+    )
+    return _shaped(found, inputs.shape[:-2])

@@ -1,11 +1,11 @@
 """The product over many sources that lies under every conjunctive rule."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from torchbelief.evidence._checks import as_floats, check_per_source, check_unit, require
+from torchbelief.evidence._checks import check_per_source, check_unit, require
 
 OnTotalConflict = Literal["raise", "ignorance"]
 
@@ -15,15 +15,16 @@ _SAFE_PRODUCT = 1e-250
 _LARGEST_LOG = 60.0
 
 
+def check_on_total_conflict(choice: OnTotalConflict) -> None:
+    if choice not in ("raise", "ignorance"):
+        raise ValueError(f"on_total_conflict must be 'raise' or 'ignorance'; found {choice!r}")
+
+
 def scaled_product(factors: Tensor, on_total_conflict: OnTotalConflict) -> tuple[Tensor, Tensor]:
     """The products of float64 factors (..., K, M) over K, divided by a scale; and that scale.
 
     The factors lie in [0, 1]. Where every product is zero, the sources are in total conflict.
     """
-    if on_total_conflict not in ("raise", "ignorance"):
-        raise ValueError(
-            f"on_total_conflict must be 'raise' or 'ignorance'; found {on_total_conflict!r}"
-        )
     product = factors.prod(-2)
     largest = product.detach().amax(-1, keepdim=True)
     if (largest > _SAFE_PRODUCT).all():
@@ -47,13 +48,12 @@ def scaled_product(factors: Tensor, on_total_conflict: OnTotalConflict) -> tuple
 
 
 def weighted_product(
-    factors: Tensor, weights: Any, reliabilities: Any, on_total_conflict: OnTotalConflict
+    factors: Tensor, weights: Tensor, reliabilities: Tensor, on_total_conflict: OnTotalConflict
 ) -> tuple[Tensor, Tensor]:
     """`scaled_product` under the ER rule, where a source gives only w / (1 + w - r) of its mass.
 
     Returns the products (..., M), and on their scale the mass (..., 1) that every source withheld.
     """
-    weights, reliabilities = (as_floats(v, like=factors) for v in (weights, reliabilities))
     for name, values in ("weights", weights), ("reliabilities", reliabilities):
         check_per_source(values, factors, name)
         check_unit(values, name)

@@ -1,5 +1,6 @@
 """The result of reasoning, and what can be read from it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -82,18 +83,8 @@ def utility_bounds(result: Belief[Any], utilities: Any) -> tuple[Tensor, Tensor]
     >>> utility_bounds(Belief(torch.tensor([0.2, 0.6]), torch.tensor(0.2)), [0, 10])
     (tensor(6.), tensor(8.))
     """
-    belief = as_floats(result.belief)
-    utilities = as_floats(utilities, like=belief)
-    if utilities.shape != belief.shape[-1:]:
-        raise ValueError(
-            f"expected {belief.shape[-1]} utilities, one per grade; "
-            f"found shape {tuple(utilities.shape)}"
-        )
-    require(utilities.isfinite(), utilities, "utilities must be finite")
-    worst, best = utilities.min(), utilities.max()
-    # Measured from the worst grade, a large common offset cannot magnify rounding in the beliefs.
-    lower = worst + belief @ (utilities - worst)
-    return lower, lower + as_floats(result.ignorance, like=belief) * (best - worst)
+    lower, ignorance, spread = _least_utility(result, utilities)
+    return lower, lower.addcmul(ignorance, spread)
 
 
 def utility(result: Belief[Any], utilities: Any) -> Tensor:
@@ -107,5 +98,21 @@ def utility(result: Belief[Any], utilities: Any) -> Tensor:
     >>> utility(Belief(torch.tensor([0.2, 0.6]), torch.tensor(0.2)), [0, 10])
     tensor(7.)
     """
-    lower, upper = utility_bounds(result, utilities)
-    return lower.lerp(upper, 0.5)
+    lower, ignorance, spread = _least_utility(result, utilities)
+    return lower.addcmul(ignorance, spread, value=0.5)
+
+
+def _least_utility(result: Belief[Any], utilities: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """With the ignorance, and the range of the utilities."""
+    belief = as_floats(result.belief)
+    utilities = as_floats(utilities, like=belief)
+    if utilities.shape != belief.shape[-1:]:
+        raise ValueError(
+            f"expected {belief.shape[-1]} utilities, one per grade; "
+            f"found shape {tuple(utilities.shape)}"
+        )
+    # Measured from the worst grade, a large common offset cannot magnify rounding in the beliefs.
+    gains = utilities - (worst := utilities.min())
+    if not math.isfinite((spread := gains.max()).item()):
+        require(utilities.isfinite(), utilities, "utilities must be finite")
+    return worst + belief @ gains, as_floats(result.ignorance, like=belief), spread

@@ -6,9 +6,16 @@ import torch
 from torch import Tensor
 
 from torchbelief.evidence import _fused
-from torchbelief.evidence._checks import as_floats, check_beliefs, check_per_source, check_weights
+from torchbelief.evidence._checks import (
+    as_doubles,
+    as_floats,
+    check_beliefs,
+    check_per_source,
+    check_weights,
+)
 from torchbelief.evidence._products import (
     OnTotalConflict,
+    check_on_total_conflict,
     scaled_product,
     weighted_product,
     without_rounding,
@@ -39,7 +46,7 @@ def combine(beliefs: Any, weights: Any) -> Belief[Tensor]:
     (tensor([0.4332, 0.3071, 0.1639]), tensor(0.0959))
     """
     beliefs = as_floats(beliefs)
-    weights = torch.as_tensor(weights, dtype=torch.float64, device=beliefs.device)
+    weights = as_doubles(weights, beliefs)
     if (fused := _fused.join(beliefs, weights)) is not None:
         return fused
     check_beliefs(beliefs)
@@ -101,7 +108,8 @@ def dempster(beliefs: Any, *, on_total_conflict: OnTotalConflict = "raise") -> B
     (tensor([0.4286, 0.2857]), tensor(0.2857), tensor(0.3000))
     """
     beliefs = as_floats(beliefs)
-    if on_total_conflict in ("raise", "ignorance") and (fused := _fused.join(beliefs, None)):
+    check_on_total_conflict(on_total_conflict)
+    if (fused := _fused.join(beliefs)) is not None:
         return fused
     product, scale = scaled_product(_plausibilities(beliefs), on_total_conflict)
     ignorance = product[..., -1]
@@ -131,6 +139,10 @@ def er_rule(
     tensor([0.5000, 0.1667])
     """
     beliefs = as_floats(beliefs)
+    weights, reliabilities = as_doubles(weights, beliefs), as_doubles(reliabilities, beliefs)
+    check_on_total_conflict(on_total_conflict)
+    if (fused := _fused.join(beliefs, weights, reliabilities)) is not None:
+        return fused
     factors = _plausibilities(beliefs)
     product, withheld = weighted_product(factors, weights, reliabilities, on_total_conflict)
     belief, ignorance = product[..., :-1] - product[..., -1:], product[..., -1] - withheld[..., 0]

@@ -46,11 +46,11 @@ def to_beliefs(values: Any, references: Any) -> Tensor:
             f"references are given for {len(references)} attributes, "
             f"but values have shape {tuple(values.shape)}"
         )
+    if (fused := _fused.distribute(values, references, dtype)) is not None:
+        return fused
     require(references.isfinite(), references, "references must be finite")
     steps = references.diff()
     require(steps > 0, steps, "references must be strictly increasing, so each step positive")
-    if (fused := _fused.distribute(values, references, dtype)) is not None:
-        return fused
     require(~values.isinf(), values, "values must not be infinite")
     return distribute(values, references).to(dtype)
 

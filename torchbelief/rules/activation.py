@@ -54,7 +54,8 @@ def activation_weights(
                 f"found shape {tuple(log_weight.shape)}"
             )
         score = score + log_weight
-    if (weights := cut_off(score, min_activation).softmax(-1))[..., :1].isnan().any():
+    weights = cut_off(score, min_activation).softmax(-1)
+    if weights.numel() and math.isnan(weights.select(-1, 0).sum().item()):
         require(
             score < torch.inf, score, "log_match and log_weight must be finite or minus infinity"
         )

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbelief.evidence import _fused
 from torchbelief.evidence._checks import as_floats, check_beliefs, check_weights
 from torchbelief.kernels.tiles import MISMATCH, ZERO_MATCH
+from torchbelief.rules.chunks import rows_per_chunk
 
 GAUSSIAN_MATCHINGS = ("cumulative", "gaussian")
 MATCHINGS = (*GAUSSIAN_MATCHINGS, "clipped", "reciprocal", "scaled")
@@ -64,16 +66,30 @@ def matching_degrees(
             "inputs and antecedents must have shapes (..., T, J) and (R, T, J); "
             f"found {tuple(inputs.shape)} and {tuple(antecedents.shape)}"
         )
-    check_beliefs(inputs)
-    check_beliefs(antecedents)
     check_sigma(sigma)
+    ones = inputs.new_ones(inputs.shape[-2], dtype=torch.float64)
+    weights, log_match = relative_weights(attribute_weights, ones), None
+    if matching in GAUSSIAN_MATCHINGS:
+        log_match = _fused.log_match(inputs, antecedents, weights, sigma, matching == "cumulative")
+    if log_match is None:
+        log_match = _log_match(inputs, antecedents, weights, sigma, matching)
+    return log_match if log else log_match.exp_()
+
+
+def _log_match(
+    inputs: Tensor, antecedents: Tensor, weights: Tensor, sigma: float | Tensor, matching: str
+) -> Tensor:
+    is_known = check_beliefs(inputs).reshape(-1, len(weights)) > 0
+    check_beliefs(antecedents)
     rows = inputs.reshape(-1, *antecedents.shape[1:]).double()
-    weights = relative_weights(attribute_weights, rows.new_ones(rows.shape[1])) * rows.any(-1)
-    no_codes = rows.new_empty(len(antecedents), 0)
-    rules = Antecedents(antecedents.double(), no_codes, matching)
-    log_match = rules.log_match(to_features(rows, matching), rows[:, :0, 0], weights, sigma)[0]
-    log_match = log_match.reshape(*inputs.shape[:-2], len(antecedents)).to(inputs.dtype)
-    return log_match if log else log_match.exp()
+    rules = Antecedents(antecedents.double(), rows.new_empty(len(antecedents), 0), matching)
+    queries = to_features(rows, matching), rows[:, :0, 0], is_known
+    size = rows_per_chunk(len(antecedents) + 1, rows.device)
+    parts = [
+        rules.log_match(own, none, weights * known, sigma)[0].to(inputs.dtype)
+        for own, none, known in zip(*(given.split(size) for given in queries), strict=True)
+    ]
+    return torch.cat(parts).reshape(*inputs.shape[:-2], len(antecedents))
 
 
 def check_matching(matching: str) -> None:

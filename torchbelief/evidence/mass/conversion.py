@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbelief.evidence._checks import as_floats, check_not_negative, require, sum_slack
+from torchbelief.evidence import _fused
+from torchbelief.evidence._checks import as_floats, check_not_negative, ends, require, sum_slack
 from torchbelief.evidence.belief import Belief
 from torchbelief.evidence.mass._subsets import frame_size, singletons
 
@@ -23,16 +24,25 @@ def subset(elements: Any, frame: Sequence[Hashable]) -> int:
     >>> subset(["car", "bike"], ["car", "truck", "bike"]), subset("ab", "abc")
     (5, 3)
     """
-    place = {element: index for index, element in enumerate(frame)}
+    return _index(elements, frame, _places(frame))
+
+
+def _places(frame: Sequence[Hashable]) -> dict[Hashable, int]:
+    place = {element: 1 << index for index, element in enumerate(frame)}
     if len(place) != len(frame):
         raise ValueError(f"the frame repeats an element: {frame!r}")
+    return place
+
+
+def _index(elements: Any, frame: Sequence[Hashable], place: dict[Hashable, int]) -> int:
     is_one = isinstance(elements, Hashable) and elements in place
     is_word = isinstance(elements, str) and not isinstance(frame, str)
     if is_one or is_word or not isinstance(elements, Collection):
         elements = [elements]
-    if unknown := [element for element in elements if element not in place]:
-        raise ValueError(f"{unknown[0]!r} is not in the frame {frame!r}")
-    return sum(1 << place[element] for element in set(elements))
+    try:
+        return sum({place[element] for element in elements})
+    except KeyError as unknown:
+        raise ValueError(f"{unknown} is not in the frame {frame!r}") from None
 
 
 def from_dict(
@@ -45,7 +55,9 @@ def from_dict(
     """A mass function from its focal sets, each written as `subset` takes it."""
     _check_frame_size(len(frame))
     mass = torch.zeros(2 ** len(frame), dtype=dtype, device=device)
-    indices = torch.tensor([subset(key, frame) for key in masses], dtype=torch.long, device=device)
+    place = _places(frame)
+    keys = [_index(key, frame, place) for key in masses]
+    indices = torch.tensor(keys, dtype=torch.long, device=device)
     return checked(mass.index_add(0, indices, mass.new_tensor(list(masses.values()))))
 
 
@@ -70,7 +82,7 @@ def from_belief(result: Belief[Any]) -> Tensor:
     _check_frame_size(n_elements)
     ignorance = as_floats(result.ignorance, like=beliefs)[..., None]
     mass = torch.nn.functional.pad(ignorance, (2**n_elements - 1, 0))
-    return checked(mass.index_add(-1, singletons(n_elements, mass.device), beliefs))
+    return checked(mass.index_add_(-1, singletons(n_elements, mass.device), beliefs))
 
 
 def checked(mass: Any, sources: bool = False) -> Tensor:
@@ -81,9 +93,12 @@ def checked(mass: Any, sources: bool = False) -> Tensor:
     _check_frame_size(frame_size(mass))
     if sources and mass.shape[-2] == 0:
         raise ValueError("a rule of combination needs at least one source")
+    if _fused.are_masses(mass):
+        return mass
     check_not_negative(mass, "masses")
-    totals = mass.sum(-1)
-    require((totals - 1).abs() <= sum_slack(mass), totals, "a mass function must sum to 1")
+    totals, slack = mass.sum(-1), sum_slack(mass)
+    if max(abs(end - 1) for end in ends(totals)) > slack:
+        require((totals - 1).abs() <= slack, totals, "a mass function must sum to 1")
     return mass
 
 

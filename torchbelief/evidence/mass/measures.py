@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbelief.evidence import _fused
+from torchbelief.evidence._checks import as_floats
 from torchbelief.evidence.mass._subsets import (
     frame_size,
     singletons,
@@ -23,6 +25,8 @@ def belief(mass: Any) -> Tensor:
     >>> belief([0, 0.5, 0.2, 0.3])
     tensor([0.0000, 0.5000, 0.2000, 1.0000])
     """
+    if (fused := _fused.measure("belief", mass := as_floats(mass))) is not None:
+        return fused
     mass = checked(mass)
     sums = sum_over_subsets(mass.double())
     return (sums - sums[..., :1]).to(mass.dtype)
@@ -36,6 +40,8 @@ def plausibility(mass: Any) -> Tensor:
     >>> plausibility([0, 0.5, 0.2, 0.3])
     tensor([0.0000, 0.8000, 0.5000, 1.0000])
     """
+    if (fused := _fused.measure("plausibility", mass := as_floats(mass))) is not None:
+        return fused
     mass = checked(mass)
     sums = sum_over_subsets(mass.double())
     return (sums[..., -1:] - sums.flip(-1)).to(mass.dtype)  # flipping takes complements
@@ -49,6 +55,8 @@ def commonality(mass: Any) -> Tensor:
     >>> commonality([0, 0.5, 0.2, 0.3])
     tensor([1.0000, 0.8000, 0.5000, 0.3000])
     """
+    if (fused := _fused.measure("commonality", mass := as_floats(mass))) is not None:
+        return fused
     mass = checked(mass)
     return sum_over_supersets(mass.double()).to(mass.dtype)
 
@@ -61,6 +69,8 @@ def pignistic(mass: Any) -> Tensor:
     >>> pignistic([0, 0.5, 0.2, 0.3])
     tensor([0.6500, 0.3500])
     """
+    if (fused := _fused.measure("pignistic", mass := as_floats(mass))) is not None:
+        return fused
     mass = normalize(mass)
     elements = singletons(frame_size(mass), mass.device)
     indicator = mass.new_zeros(mass.shape[-1], dtype=torch.float64).index_fill(0, elements, 1)

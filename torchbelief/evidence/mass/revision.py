@@ -5,13 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbelief.evidence._checks import as_floats, check_unit, require
+from torchbelief.evidence import _fused
+from torchbelief.evidence._checks import as_floats, check_unit, ends, require
 from torchbelief.evidence.mass._subsets import frame_size
 from torchbelief.evidence.mass.conversion import checked
 
 
 def normalize(mass: Any) -> Tensor:
     """Remove the mass of the empty set, and scale the rest up to one."""
+    if (fused := _fused.measure("normalize", mass := as_floats(mass))) is not None:
+        return fused
     return _without_empty_set(checked(mass), "all the mass is on the empty set (total conflict)")
 
 
@@ -25,11 +28,13 @@ def condition(mass: Any, given: int | Tensor) -> Tensor:
     """
     mass = checked(mass)
     given, n_subsets = torch.as_tensor(given, device=mass.device), mass.shape[-1]
-    valid = (given > 0) & (given < n_subsets) & (not given.is_floating_point())
-    require(valid, given, f"given must be the index of a subset, from 1 to {n_subsets - 1}")
+    least, largest = ends(given)
+    if given.is_floating_point() or least <= 0 or largest >= n_subsets:
+        valid = (given > 0) & (given < n_subsets) & (not given.is_floating_point())
+        require(valid, given, f"given must be the index of a subset, from 1 to {n_subsets - 1}")
     common = torch.arange(n_subsets, device=mass.device) & given[..., None]
     mass, common = torch.broadcast_tensors(mass, common)
-    moved = torch.zeros_like(mass).scatter_add(-1, common, mass)
+    moved = mass.new_zeros(mass.shape).scatter_add_(-1, common, mass)
     return _without_empty_set(moved, "the given subset is impossible under this mass function")
 
 
@@ -44,8 +49,9 @@ def discount(mass: Any, reliability: Any) -> Tensor:
     mass = checked(mass)
     reliability = as_floats(reliability, like=mass)
     check_unit(reliability, "reliability")
-    lost = torch.nn.functional.pad(1 - reliability[..., None], (mass.shape[-1] - 1, 0))
-    return mass * reliability[..., None] + lost
+    discounted = mass * reliability[..., None]
+    discounted[..., -1].add_(1 - reliability)
+    return discounted
 
 
 def contextual_discount(mass: Any, reliabilities: Any) -> Tensor:
@@ -67,14 +73,21 @@ def contextual_discount(mass: Any, reliabilities: Any) -> Tensor:
             f"found shape {tuple(reliabilities.shape)}"
         )
     check_unit(reliabilities, "reliabilities")
-    for element, reliability in enumerate(reliabilities[..., None, None].unbind(-3)):
-        without, with_it = mass.unflatten(-1, (-1, 2, 2**element)).unbind(-2)
-        halves = without * reliability, with_it + without * (1 - reliability)
-        mass = torch.stack(halves, -2).flatten(-3)
-    return mass
+    batch = torch.broadcast_shapes(mass.shape[:-1], reliabilities.shape[:-1])
+    # With the sets outermost in memory, each pass is vectorised.
+    by_set = mass.expand(*batch, -1).movedim(-1, 0).clone(memory_format=torch.contiguous_format)
+    for element, reliability in enumerate(reliabilities.unbind(-1)):
+        halves = by_set.unflatten(0, (-1, 2, 2**element))
+        without = halves[:, 0].clone()  # autograd needs it as it was
+        halves[:, 1].addcmul_(without, 1 - reliability)
+        halves[:, 0] = without * reliability
+    return by_set.movedim(0, -1).contiguous()
 
 
 def _without_empty_set(mass: Tensor, cause: str) -> Tensor:
     total = mass[..., 1:].sum(-1)
-    require(total > 0, total, f"{cause}: the mass that remains must be above 0")
-    return torch.nn.functional.pad(mass[..., 1:] / total[..., None], (1, 0))
+    if not ends(total)[0] > 0:
+        require(total > 0, total, f"{cause}: the mass that remains must be above 0")
+    scaled = mass / total[..., None]
+    scaled[..., 0] = 0
+    return scaled

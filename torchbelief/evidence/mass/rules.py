@@ -5,21 +5,20 @@ All work in float64, since a Möbius inversion cancels.
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbelief.evidence._checks import require
+from torchbelief.evidence import _fused
+from torchbelief.evidence._checks import as_doubles, as_floats, require
 from torchbelief.evidence._products import (
     OnTotalConflict,
+    check_on_total_conflict,
     scaled_product,
     weighted_product,
     without_rounding,
 )
 from torchbelief.evidence.mass._subsets import sum_over_subsets, sum_over_supersets
 from torchbelief.evidence.mass.conversion import checked
-
-_CELLS_IN_CACHE = 2**18
 
 
 def conjunctive(masses: Any) -> Tensor:
@@ -30,12 +29,16 @@ def conjunctive(masses: Any) -> Tensor:
     >>> conjunctive([[0, 0.6, 0, 0.4], [0, 0, 0.5, 0.5]])
     tensor([0.3000, 0.3000, 0.2000, 0.2000])
     """
+    if (fused := _fused.join_masses("conjunctive", masses := as_floats(masses))) is not None:
+        return fused
     masses = checked(masses, sources=True)
     return _from_commonality(_commonalities(masses).prod(-2)).to(masses.dtype)
 
 
 def disjunctive(masses: Any) -> Tensor:
     """Each product of masses goes to the union: for when at least one source is reliable."""
+    if (fused := _fused.join_masses("disjunctive", masses := as_floats(masses))) is not None:
+        return fused
     masses = checked(masses, sources=True)
     sums = sum_over_subsets(masses.double())
     product = (sums / sums[..., -1:].detach()).prod(-2)
@@ -52,30 +55,26 @@ def dempster(masses: Any, *, on_total_conflict: OnTotalConflict = "raise") -> Te
     >>> dempster([[0, 0.6, 0, 0.4], [0, 0, 0.5, 0.5]])
     tensor([0.0000, 0.4286, 0.2857, 0.2857])
     """
+    check_on_total_conflict(on_total_conflict)
+    if (fused := _fused.join_masses("dempster", masses := as_floats(masses))) is not None:
+        return fused
     masses = checked(masses, sources=True)
-
-    def join(part: Tensor) -> Tensor:
-        non_empty = sum_over_supersets(part.double())[..., 1:]
-        return _normalised(scaled_product(non_empty, on_total_conflict)[0]).to(masses.dtype)
-
-    if not masses.is_cpu or masses.numel() <= _CELLS_IN_CACHE:
-        return join(masses)
-    problems = masses.reshape(-1, *masses.shape[-2:])
-    parts = problems.split(max(1, _CELLS_IN_CACHE // problems[0].numel()))
-    try:
-        return torch.cat(list(map(join, parts))).reshape(*masses.shape[:-2], -1)
-    except ValueError:
-        return join(masses)  # whose message numbers the problem within the whole batch
+    non_empty = sum_over_supersets(masses.double())[..., 1:]
+    return _normalised(scaled_product(non_empty, on_total_conflict)[0]).to(masses.dtype)
 
 
 def yager(masses: Any) -> Tensor:
     """The conjunctive rule with the conflict moved to the whole frame."""
+    if (fused := _fused.join_masses("yager", masses := as_floats(masses))) is not None:
+        return fused
     mass = conjunctive(masses)
     return pad(mass[..., 1:], (1, 0)) + pad(mass[..., :1], (mass.shape[-1] - 1, 0))
 
 
 def murphy(masses: Any) -> Tensor:
     """Dempster's rule on K copies of the mean source, so that no one source has a veto."""
+    if (fused := _fused.join_masses("murphy", masses := as_floats(masses))) is not None:
+        return fused
     masses = checked(masses, sources=True)
     mean = sum_over_supersets(masses.double().mean(-2))[..., 1:]
     largest = mean.detach().amax(-1, keepdim=True)
@@ -107,6 +106,11 @@ def er_rule(
 
     `weights` and `reliabilities` have shape (..., K), and lie between 0 and 1.
     """
+    masses = as_floats(masses)
+    weights, reliabilities = as_doubles(weights, masses), as_doubles(reliabilities, masses)
+    check_on_total_conflict(on_total_conflict)
+    if (fused := _fused.join_masses("er_rule", masses, weights, reliabilities)) is not None:
+        return fused
     masses = checked(masses, sources=True)
     non_empty = sum_over_supersets(masses.double())[..., 1:]
     product, withheld = weighted_product(non_empty, weights, reliabilities, on_total_conflict)
