@@ -23,6 +23,7 @@ for line in sys.stdin:
     except ValueError as error:
         print(" ".join(str(error).split()))
 """
+COLUMN = "normal(size=(10**5, 1))"
 ITEMS = "{'A': range(10**6)}"
 PAST_THE_LIMIT = {
     "tb.read_table(written('t.csv', 'a' * (2**24 + 9)))": "16,777,216",
@@ -38,6 +39,9 @@ PAST_THE_LIMIT = {
     "tb.rough.core(np.zeros((3, 4097)), labels(3))": "4,096",
     "tb.rough.distances(normal(size=(20_000, 2)))": "268,435,456",
     "tb.rough.reducts(normal(size=(200, 40)) > 0, labels(200))": "10,000",
+    "tb.rough.reducts(normal(size=(2000, 60)) > 0, labels(2000), method='pairs')": "200,000",
+    "tb.rough.johnson_reduct(normal(size=(20_000, 64)) > 0, labels(20_000))": "16,777,216",
+    f"tb.RoughRuleClassifier(None, discretize=False).fit({COLUMN}, labels(10**5))": "8,589,934,592",
     "tb.psl.Model(' ' * 10_000_001)": "10,000,000",
     "tb.psl.Model('A(X)' + ' + A(X)' * 10**5 + ' <= 1 .')": "5,000",
     "tb.psl.Model('1: ' + '(' * 10**6)": "50 deep",

@@ -14,6 +14,10 @@ from test_rough import minimal_subsets
 
 import torchbelief as tb
 from torchbelief import rough
+from torchbelief.kernels import distances_cpu
+from torchbelief.rough import metrics
+from torchbelief.rough.options import prepare
+from torchbelief.rough.rivals import Rivals
 
 METRICS = {"l1": "cityblock", "l2": "euclidean", "chebyshev": "chebyshev"}
 
@@ -116,6 +120,17 @@ def test_the_kernel_counts_as_the_definition_does(device, seed, metric, missing,
     assert fused.tolist() == exact.tolist()
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("missing", ["value", "any"])
+def test_the_distance_kernel_follows_the_definition(metric, missing):
+    system = prepare(*hard_table(5, 201), 0.1, missing=missing)[1]
+    subsets, rows = np.tri(8, 7, -1, bool)[:, ::-1].copy(), np.arange(0, 201, 7)
+    points = metrics.Points(*map(torch.tensor, (system.values, system.nominal, system.labels)))
+    expected = metrics.distances(points, torch.tensor(subsets), metric, torch.tensor(rows))
+    found = distances_cpu.distances(system.values, system.nominal, subsets, metric, rows)
+    np.testing.assert_allclose(found, expected, 1e-14)
+
+
 def test_the_kernel_across_chunks(device):
     random = np.random.default_rng(0)
     X, y = random.random((4500, 5)), np.sort(random.integers(0, 2, 4500))
@@ -183,6 +198,34 @@ def test_a_search_on_a_sample_ends_in_a_reduct_of_all_rows(device, tolerance):
     y = X[:, :3].sum(1) > 1.5
     model = tb.NeighborhoodReducer(0.03, tolerance=tolerance, device=str(device)).fit(X, y)
     assert model.reduct_ in model.reducts(X, y)
+
+
+@pytest.mark.parametrize("search", ["genetic", "greedy"])
+@pytest.mark.parametrize(("metric", "tolerance"), [("l2", 0), ("l1", 0.05), ("chebyshev", 0)])
+def test_a_search_on_a_wide_table_ends_in_a_true_reduct(device, search, metric, tolerance):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(500, 70)), np.arange(500) % 3
+    X[1] = X[0]  # two rows that no column keeps apart
+    X = scaled(pd.DataFrame(X)).to_numpy()
+    options = {"metric": metric, "tolerance": tolerance, "device": str(device)}
+    model = tb.NeighborhoodReducer(search=search, n_repaired=2, **options)
+    with torch.device("meta"):
+        model.fit(X, y)
+    assert isinstance(prepare(X, y, model.radius_)[1].sketch(), Rivals)
+
+    def count(subset):
+        near = cdist(X[:, subset], X[:, subset], METRICS[metric]) <= model.radius_
+        return (~(near & (y[:, None] != y)).any(1)).sum()
+
+    kept, target = np.flatnonzero(model.support_), count(np.arange(70)) - 500 * tolerance
+    assert model.dependency_ * 500 == pytest.approx(count(kept))
+    assert count(kept) >= target > max(count(kept[kept != column]) for column in kept)
+
+
+def test_the_core_of_a_wide_table():
+    X = np.zeros((4, 500))
+    X[1, 3] = X[2, 499] = X[3, 130] = X[3, 300] = 1
+    assert rough.core(X, [0, 1, 1, 1]) == rough.core(X, [0, 1, 1, 1], 0.5) == (3, 499)
 
 
 def test_the_default_radius_reduces_a_narrow_table():

@@ -7,7 +7,7 @@ import pytest
 import torch
 from test_neighborhood import hard_table
 
-from torchbelief.rough import metrics, neighborhood
+from torchbelief.rough import metrics
 from torchbelief.rough.options import prepare
 
 
@@ -21,7 +21,7 @@ def test_it_agrees_with_the_definition(device, metric, seed, missing, radius):
         pytest.skip("test_triton.py runs this in the interpreter")
     X, y = hard_table(seed, 110)
     X = X.assign(**{f"more{index}": X.x4 * 0.1 for index in range(12)})
-    points = prepare(X, y, radius, missing=missing, device=device)[1].points
+    opponents = prepare(X, y, radius, metric=metric, missing=missing, device=device)[1].opponents
     subsets = torch.tensor(np.random.default_rng(0).random((70, 19)) < 0.4, device=device)
-    given = points, subsets, radius, metric, torch.arange(0, 110, 11, device=device)
-    assert torch.equal(neighborhood.on_cuda(*given), metrics.has_opponent(*given))
+    given = subsets, torch.arange(0, 110, 11, device=device)
+    assert torch.equal(opponents.on_cuda(*given), opponents.by_definition(*given))

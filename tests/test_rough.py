@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 import torchbelief as tb
 from torchbelief import rough
-from torchbelief.rough import induction, search
+from torchbelief.kernels.bits import pack, unpack
+from torchbelief.rough import induction, johnson
+from torchbelief.rough.absorption import without_supersets
 from torchbelief.rough.options import prepare
 
 TABLES = [
@@ -62,7 +64,7 @@ def test_worked_tables(rough_cases, name):
     for method in "pairs", "lazy":
         assert list(map(list, rough.reducts(X, y, method=method))) == case["reducts"]
     assert list(rough.greedy_reduct(X, y)) in case["reducts"]
-    order = search.johnson_order(prepare(X, y, None)[1], np.zeros(X.shape[1], bool))
+    order = johnson.johnson_order(prepare(X, y, None)[1], np.zeros(X.shape[1], bool))
     assert list(X.columns[order]) == case["johnson_unpruned"]
     assert list(rough.johnson_reduct(X, y)) == sorted(case["johnson_pruned"])
 
@@ -335,3 +337,26 @@ def test_each_cut_separates_the_most_pairs(seed):
         left &= ~splits[best]
     assert not any((left & split).any() for split in splits)
     assert rough.dependency(model.transform(X), y) == rough.dependency(X, y)
+
+
+@pytest.mark.parametrize(("width", "share"), [(22, 0.5), (70, 0.9), (5, 0.5)])
+def test_minimal_sets_across_chunks(width, share):
+    members = np.random.default_rng(0).random((3500, width)) < share
+    distinct = np.unique(members, axis=0)
+    is_within = distinct.astype(np.float32) @ ~distinct.T == 0
+    found = unpack(without_supersets(pack(members)), width)
+    assert (np.diff(found.sum(1)) >= 0).all()
+    assert sorted(found.tolist()) == distinct[is_within.sum(0) == 1].tolist()
+
+
+def test_johnsons_reducer_ignores_how_many_words_a_set_takes():
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 2, (90, 12)), random.integers(0, 3, 90)
+    padded = np.hstack([np.zeros((90, 58), int), X])
+    assert rough.johnson_reduct(padded, y) == tuple(58 + c for c in rough.johnson_reduct(X, y))
+
+
+@pytest.mark.parametrize("other", [256, -256, 0.5, np.nan, 2.0**40])
+def test_values_that_share_a_byte_stay_apart(other):
+    for X in np.array([[0], [other]]), pd.DataFrame({"a": [0, other], "b": "same"}):
+        assert rough.dependency(X, [0, 1]) == 1

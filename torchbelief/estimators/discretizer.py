@@ -1,6 +1,6 @@
 """Cutting numeric columns into intervals, by Boolean reasoning."""
 
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -55,13 +55,25 @@ class Coding(NamedTuple):
     def with_gaps(self, values: np.ndarray) -> np.ndarray:
         """Codes as floats, and NaN for a gap. A number that is not among the levels gets -1."""
         codes = values.copy("F")
-        for column, cuts, levels in zip(codes.T, self.cuts, self.levels, strict=True):
-            known = ~np.isnan(column)
-            if cuts is not None:
-                column[known] = np.searchsorted(cuts, column[known])
-            elif levels is not None:
-                column[known] = pd.Index(levels, dtype=float).get_indexer(column[known] + 0.0)
+        for column, levels in zip(codes.T, self.levels, strict=True):
+            if levels is not None:
+                known = np.array([*levels, np.nan])
+                place = known.searchsorted(column)
+                place[known[place] != column] = -1
+                np.copyto(column, place, where=~np.isnan(column))
+        cut = [index for index, own in enumerate(self.cuts) if own is not None]
+        if cut:
+            codes.T[cut] = _interval_numbers(codes.T[cut], [self.cuts[index] for index in cut])
         return codes
+
+
+def _interval_numbers(columns: np.ndarray, cuts: list[Any]) -> np.ndarray:
+    """All columns in one search, since a call for each would dominate on a wide table."""
+    sizes = np.array(list(map(len, cuts)))
+    padded = np.full((len(cuts), sizes.max() + 1), np.inf)
+    padded[np.arange(padded.shape[1]) < sizes[:, None]] = list(chain(*cuts))
+    found = torch.searchsorted(torch.from_numpy(padded), torch.from_numpy(columns), out_int32=True)
+    return np.where(np.isnan(columns), np.nan, found.numpy())
 
 
 def holds_measurements(values: np.ndarray) -> bool:
@@ -145,20 +157,21 @@ class Discretizer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         """A DataFrame, an array or a tensor, as X is."""
         check_is_fitted(self)
         table = self._selected(X)
-        result = pd.DataFrame(inputs.to_numpy(table)).copy(deep=False)
-        values = self.columns_.encode(inputs.to_numpy(table))
-        cuts = [self.cuts_.get(name) for name in self.columns_.names]
+        cuts = list(map(self.cuts_.get, self.columns_.names))
+        values = self.columns_.encode(cells := inputs.to_numpy(table))
         codes = Coding(cuts, [None] * len(cuts)).with_gaps(values)
-        for index, (column, own) in enumerate(zip(codes.T, cuts, strict=True)):
-            if own is not None and self.encode == "interval":
-                column = pd.Categorical.from_codes(
-                    np.nan_to_num(column, nan=-1).astype(int), intervals(own)
-                )
-            if own is not None:
-                result.isetitem(index, column)
-        if isinstance(table, Tensor) and self.encode == "ordinal":
-            return torch.tensor(codes, device=table.device)
-        return result if isinstance(table, pd.DataFrame) else result.to_numpy()
+        is_frame, ordinal = isinstance(table, pd.DataFrame), self.encode == "ordinal"
+        if ordinal and not is_frame and (isinstance(table, Tensor) or None not in cuts):
+            return inputs.like(table, codes)
+        given = pd.DataFrame(cells, copy=False)
+        result = pd.DataFrame(codes, given.index, given.columns, copy=False)
+        for index, own in enumerate(cuts):
+            if own is None:
+                result.isetitem(index, given.iloc[:, index])
+            elif not ordinal:
+                numbers = np.nan_to_num(codes[:, index], nan=-1).astype(int)
+                result.isetitem(index, pd.Categorical.from_codes(numbers, intervals(own)))
+        return result if is_frame else result.to_numpy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,88 +3,23 @@
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from torchbelief.estimators import inputs
 from torchbelief.estimators.discretizer import Coding
-from torchbelief.estimators.table_base import TableEstimator
+from torchbelief.estimators.reducer_base import Reducer, names_in, required_mask
 from torchbelief.partitions import client_for
 from torchbelief.rough import genetic
-from torchbelief.rough.neighborhood import Neighborhoods, suitable_radius
+from torchbelief.rough.metrics import checked_metric
+from torchbelief.rough.neighborhood import Neighborhoods
 from torchbelief.rough.options import prepare, within
-from torchbelief.rough.reduction import Reducts, johnson, listed_reducts
+from torchbelief.rough.radius import at_suitable_radius, scaled_to_range
+from torchbelief.rough.reduction import find_reduct
 from torchbelief.rough.systems import System
-from torchbelief.rough.table import MISSING, Table, mask_of
+from torchbelief.rough.table import MISSING, Table
 from torchbelief.tables import Columns
 from torchbelief.tables.columns import check_choice
 
-METHODS = ("greedy", "johnson", "shortest")
 _JUDGED_ROWS = 1024
-_NARROWING = 1, 0.8, 0.65, 0.5
-
-
-class Reducer(SelectorMixin, TableEstimator):
-    required: Any
-    support_: np.ndarray
-    reduct_: tuple[str, ...]
-    core_: tuple[str, ...]
-    dependency_: float
-
-    def transform(self, X: Any) -> Any:
-        """The reduct's columns, as they are: a DataFrame keeps its names and types."""
-        check_is_fitted(self)
-        table = self._selected(X)
-        if isinstance(X, list | tuple):  # it was read as objects
-            table = pd.DataFrame(table).infer_objects().to_numpy()
-        return getattr(table, "iloc", table)[:, np.flatnonzero(self.support_).tolist()]
-
-    def reducts(self, X: Any, y: Any, **search: Any) -> Reducts:
-        """All reducts of this table under these parameters; see `torchbelief.rough.reducts`."""
-        _, columns, values, labels, _ = self._labelled(X, y)
-        required = required_mask(self.required, columns)
-        return listed_reducts(
-            self._system(columns, values, labels, X), columns.names, required, **search
-        )
-
-    def _system(self, columns: Columns, values: np.ndarray, labels: np.ndarray, X: Any) -> System:
-        raise NotImplementedError
-
-    def _get_support_mask(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self.support_
-
-    def _keep(
-        self, X: Any, columns: Columns, system: System, reduct: np.ndarray, core: np.ndarray
-    ) -> None:
-        dependency = float(system.counts(reduct[None])[0] / len(system.labels))
-        self._set_columns(columns, X)
-        self.support_, self.dependency_ = reduct, dependency
-        self.reduct_, self.core_ = (
-            tuple(np.array(columns.names)[own].tolist()) for own in (reduct, core)
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-
-def required_mask(required: Any, columns: Columns) -> np.ndarray:
-    """From names, or positions in an array."""
-    by_name = columns.named or np.asarray(required).dtype.kind == "U"
-    names: Any = columns.names if by_name else range(len(columns.names))
-    return mask_of(() if required is None else required, list(names), "required")
-
-
-def find_reduct(system: System, method: str, required: np.ndarray) -> np.ndarray:
-    check_choice(method, "method", METHODS)
-    if method == "shortest":
-        positions = np.arange(len(required))
-        return np.isin(positions, listed_reducts(system, positions.tolist(), required)[0])
-    return system.greedy_reduct(required) if method == "greedy" else johnson(system, required)
 
 
 class RoughReducer(Reducer):
@@ -113,6 +48,7 @@ class RoughReducer(Reducer):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> X = pd.DataFrame({"day": list("abab"), "soil": ["clay", "clay", "sand", "sand"]})
     >>> RoughReducer().fit(X, ["wet", "wet", "dry", "dry"]).reduct_
     ('soil',)
@@ -192,6 +128,7 @@ class NeighborhoodReducer(Reducer):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> X = pd.DataFrame({"noise": [0.1, 0.9, 0.12, 0.88], "depth": [1.0, 1.2, 4.0, 4.4]})
     >>> NeighborhoodReducer().fit(X, list("aabb")).reduct_
     ('depth',)
@@ -245,6 +182,7 @@ class NeighborhoodReducer(Reducer):
         fitted: dict[str, Any] = {"radius_": getattr(system, "exact", system).radius}
         core, sample = system.core(), system.sample(_JUDGED_ROWS)
         if self.search == "greedy":
+            sample = sample.sketch()
             reduct = sample.greedy_reduct(required | core)
         else:
             settings = genetic.Settings(mutation=self.mutation, **counts)
@@ -252,10 +190,7 @@ class NeighborhoodReducer(Reducer):
             reduct, fittest, history = genetic.evolve(
                 sample, required, core, settings, generator, self.verbose
             )
-            fitted |= {
-                "fittest_": tuple(np.array(columns.names)[fittest].tolist()),
-                "history_": history,
-            }
+            fitted |= {"fittest_": names_in(fittest, columns), "history_": history}
         if sample is not system:
             reduct = system.completed(required | core, reduct)
         self._keep(table, columns, system, reduct, core)
@@ -268,42 +203,13 @@ class NeighborhoodReducer(Reducer):
         device = inputs.device_for(self.device, X)
         check_choice(self.missing, "missing", MISSING)
         table = Table.of(values, labels, self.missing)
-        nominal = columns.nominal
-        values = scaled_to_range(table.values(self.missing)[0], nominal)
-        given: Any = self.radius
-        automatic = isinstance(given, str) and given == "auto"
-        radius = (
-            suitable_radius(values, nominal, table.labels, self.metric)
-            if automatic
-            else self.radius
-        )
+        values = scaled_to_range(table.values(self.missing)[0], columns.nominal)
+        rows, metric = (values, columns.nominal, table.labels), checked_metric(self.metric)
 
         def at(radius: Any) -> System:
-            exact = Neighborhoods(
-                values,
-                nominal,
-                table.labels,
-                radius,
-                self.metric,
-                device,
-                self.backend,
-                client_for(X),
-            )
+            exact = Neighborhoods(*rows, radius, metric, device, self.backend, client_for(X))
             return within(exact, self.tolerance)
 
-        if automatic:  # a margin that only all columns together keep is narrowed a little
-            for system in (at(float(f"{radius * share:.3g}")) for share in _NARROWING):
-                if any(map(system.preserves, ~np.eye(len(nominal), dtype=bool))):
-                    return system
-        return at(radius)
-
-
-def scaled_to_range(values: np.ndarray, nominal: np.ndarray) -> np.ndarray:
-    """Numeric columns from 0 to 1. A constant one becomes 0."""
-    finite = np.isfinite(values) & ~nominal
-    low, high = (
-        values.min(0, where=finite, initial=np.inf),
-        values.max(0, where=finite, initial=-np.inf),
-    )
-    low = np.where(finite.any(0), low, 0)
-    return (values - low) / np.where(high > low, high - low, 1)
+        if isinstance(self.radius, str) and self.radius == "auto":
+            return at_suitable_radius(at, *rows, metric)
+        return at(self.radius)

@@ -9,12 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchbelief.estimators import inputs
 from torchbelief.estimators.discretizer import Coding, intervals
-from torchbelief.estimators.reducers import find_reduct, required_mask
+from torchbelief.estimators.reducer_base import names_in, required_mask
 from torchbelief.estimators.rule_text import rule_frame, strongest
 from torchbelief.estimators.table_base import TableClassifier
 from torchbelief.partitions import per_partition
 from torchbelief.rough.induction import matches, minimal_rules
 from torchbelief.rough.options import prepare
+from torchbelief.rough.reduction import find_reduct
 from torchbelief.tables.columns import check_choice
 from torchbelief.tables.phrases import write_number
 
@@ -94,7 +95,7 @@ class RoughRuleClassifier(TableClassifier):
     @property
     def reduct_(self) -> tuple[str, ...]:
         check_is_fitted(self)
-        return tuple(np.array(self.columns_.names)[self.support_].tolist())
+        return names_in(self.support_, self.columns_)
 
     @property
     def rules_(self) -> pd.DataFrame:

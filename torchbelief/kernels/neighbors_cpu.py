@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchbelief.kernels.bits import count_bits, pack, pop_bit
+from torchbelief.kernels.distances_cpu import CHEBYSHEV, L1, L2, METRIC_CODES
 from torchbelief.kernels.lanes import (
     Lanes,
     bits_and,
@@ -27,12 +28,12 @@ from torchbelief.kernels.tiles import WIDTH
 
 _TILES, _CHUNK = 32, 32 * WIDTH
 _FIRST_TILES = 3
+# After so many, the screening of a tile stops if all its rows are already too far.
+_ATTRIBUTES_PER_LOOK = 32
 _EVEN_BITS = np.uint64(0x5555555555555555)
 _BINS = 62
 # An attribute's bitmaps: the rows below each edge of a bin, and then those with a gap.
 _MAPS, _GAPS = _BINS + 2, _BINS + 1
-_L1, _L2, _CHEBYSHEV = range(3)
-_METRICS = {"l1": _L1, "l2": _L2, "chebyshev": _CHEBYSHEV}
 # Screening values reach at most this many radii, so that float32 keeps some of their differences.
 _SPAN = 1e4
 _WORK_PER_TASK = 2**31
@@ -90,12 +91,12 @@ class Index:
             own[:n_rows] = _screening(column, reach)
             screening[:, index] = own.reshape(-1, WIDTH)
             bitmaps[:, index], bins[:, index] = _bitmaps(column, reach, n_chunks)
-        code = _METRICS[metric]
+        code = METRIC_CODES[metric]
         rounding = (
             4
             * np.finfo(np.float32).eps
             * (_SPAN + n_attributes)
-            * (n_attributes if code == _L1 else n_attributes**0.5)
+            * (n_attributes if code == L1 else n_attributes**0.5)
         )
         self._data = _Data(
             values,
@@ -106,7 +107,7 @@ class Index:
             bitmaps.view(np.float32),
             bins,
             radius,
-            np.float32((1 + rounding) ** (2 if code == _L2 else 1)),
+            np.float32((1 + rounding) ** (2 if code == L2 else 1)),
             code,
             not np.isfinite(values).all(),
         )
@@ -155,14 +156,15 @@ def _bitmaps(column: np.ndarray, reach: float, n_chunks: int) -> tuple[np.ndarra
     )
     own = np.full(n_chunks * _CHUNK, _MAPS, np.uint8)
     own[: len(column)] = np.where(known, edges.searchsorted(column, "right"), _GAPS)
-    maps = [pack(own < edge) for edge in range(_GAPS)] + [pack(own == _GAPS)]
+    maps = pack(own < np.arange(_MAPS, dtype=np.uint8)[:, None])
+    maps[_GAPS] = pack(own == _GAPS)
     # The slack covers the rounding of the two sums.
     reach = reach * (1 + 1e-12) + 2 * np.spacing(np.abs(np.nan_to_num(column, posinf=0))) * (
         reach > 0
     )
     low, high = (edges.searchsorted(column + side * reach, "right") for side in (-1, 1))
     bins = np.where(known, [low, high + 1], [[0], [_BINS]]).T
-    return np.reshape(maps, (_MAPS, n_chunks, _TILES)).transpose(1, 0, 2), bins
+    return maps.reshape(_MAPS, n_chunks, _TILES).transpose(1, 0, 2), bins
 
 
 @helper
@@ -174,15 +176,15 @@ def _is_near(data: _Data, attributes: Any, row: int, other: int) -> bool:
         if gap > 0:  # not for NaN
             if data.nominal[attribute] or gap > data.radius:
                 return False
-            if data.metric != _CHEBYSHEV:
-                total += gap / data.radius if data.metric == _L1 else (gap / data.radius) ** 2
+            if data.metric != CHEBYSHEV:
+                total += gap / data.radius if data.metric == L1 else (gap / data.radius) ** 2
     return total <= 1
 
 
 @helper
 def _cost(data: _Data, own: Any, tile: int, attribute: int) -> Lanes:
     gap = load(data.screening[tile], attribute) - own[attribute]
-    if data.metric == _L2:
+    if data.metric == L2:
         return maximum(gap * gap, 0.0)  # NaN becomes 0
     return maximum(maximum(gap, 0.0 - gap), 0.0)
 
@@ -203,9 +205,12 @@ def _opponent_in(
         for attribute in attributes:
             total = total + load(scratch.near, attribute)
     else:
-        for attribute in attributes:
-            cost = _cost(data, scratch.own, tile, attribute)
-            total = maximum(total, cost) if data.metric == _CHEBYSHEV else total + cost
+        for first in range(0, len(attributes), _ATTRIBUTES_PER_LOOK):
+            if first and not candidates & lanes_below(total, data.limit):
+                return -1
+            for attribute in attributes[first : first + _ATTRIBUTES_PER_LOOK]:
+                cost = _cost(data, scratch.own, tile, attribute)
+                total = maximum(total, cost) if data.metric == CHEBYSHEV else total + cost
     candidates &= lanes_below(total, data.limit)
     while candidates:
         lane, candidates = pop_bit(candidates)
@@ -289,7 +294,7 @@ def _search(data: _Data, subsets: _Subsets, scratch: _Scratch, queries: Any, fou
                     tiles[subset] = (halves | halves >> np.uint64(1)) & _EVEN_BITS
             # Where a row has opponents at all, one of the first tiles mostly has one.
             left = _check_each(data, subsets, scratch, row, chunk, found[query], _FIRST_TILES)
-            if left > 2 * _TILES * len(used) and data.metric != _CHEBYSHEV:
+            if left > 2 * _TILES * len(used) and data.metric != CHEBYSHEV:
                 _check_together(data, subsets, scratch, row, chunk, found[query])
             elif left:
                 _check_each(data, subsets, scratch, row, chunk, found[query], _TILES)

@@ -18,54 +18,48 @@ FAR = tl.constexpr(1e6)
 _PRODUCT_ERROR = 2**-9
 
 
-def screen(
-    values: Tensor,
-    nominal: Tensor,
-    labels: Tensor,
-    subsets: Tensor,
-    radius: float,
-    metric: str,
-    rows: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """(P, len(rows)) each: where there surely is such a row, and where rounding leaves a doubt."""
-    n_rows, n_attributes = values.shape
-    # In radii from the median; or as ranks, where any difference is too far.
-    crisp = nominal | (radius == 0)
-    scaled = (
-        values - values.where(values.isfinite(), torch.nan).nanmedian(0).values.nan_to_num()
-    ) / (radius or 1)
-    if crisp.any():
-        columns = values.nan_to_num(0, torch.inf).T.contiguous()
-        ranks = torch.searchsorted(columns.sort().values, columns).T * 4.0
-        scaled = scaled.where(~crisp | values.isnan(), ranks)
-    largest = (scaled.nan_to_num(0, 0, 0).abs() * ~crisp).max().item()
-    rounding = 4 * torch.finfo(torch.float32).eps * (largest + 1)
+class Screen:
+    """A table laid out once, so that a search's calls neither sort it nor wait for the host."""
 
-    order = labels.argsort()
-    counts = labels.bincount()
-    own_end = counts.cumsum(0)[labels[rows]]
-    allies = torch.stack([own_end - counts[labels[rows]], own_end], 1).int()
-    width = triton.cdiv(n_attributes, ATTRIBUTES) * ATTRIBUTES
-    depth = triton.cdiv(len(subsets), SUBSETS) * SUBSETS
-    table = torch.nn.functional.pad(scaled.float(), (0, width - n_attributes))
-    bits = table.new_zeros(width, depth)
-    bits[:n_attributes, : len(subsets)] = subsets.T
-    least = table.new_empty(len(rows), depth)
-    if least.numel():
-        with torch.cuda.device_of(table):
-            least_sums[len(rows), depth // SUBSETS](
-                table[rows].contiguous(), table[order].contiguous(), bits, allies, least,
-                n_rows, depth, min(rounding, 1e30),
-                WIDTH=width, METRIC=_METRICS[metric],
-                OPPONENTS=OPPONENTS, SUBSETS=SUBSETS, ATTRIBUTES=ATTRIBUTES,
-            )  # fmt: skip
-    least = least[:, : len(subsets)].T
-    margin = _PRODUCT_ERROR + 2 * n_attributes * rounding * (1 + rounding)
-    if margin > 0.5:  # float32 cannot hold these values to the radius
-        return torch.zeros_like(least, dtype=torch.bool), torch.ones_like(least, dtype=torch.bool)
-    if metric == "chebyshev":
-        return least == 0, (least > 0) & (least < FAR.value / 2)
-    return least < 1 - margin, (least - 1).abs() <= margin
+    def __init__(
+        self, values: Tensor, nominal: Tensor, labels: Tensor, radius: float, metric: str
+    ) -> None:
+        # In radii from the median; or as ranks, where any difference is too far.
+        crisp, n_attributes = nominal | (radius == 0), values.shape[1]
+        middle = values.where(values.isfinite(), torch.nan).nanmedian(0).values.nan_to_num()
+        scaled = (values - middle) / (radius or 1)
+        if crisp.any():
+            columns = values.nan_to_num(0, torch.inf).T.contiguous()
+            ranks = torch.searchsorted(columns.sort().values, columns).T * 4.0
+            scaled = scaled.where(~crisp | values.isnan(), ranks)
+        largest = (scaled.nan_to_num(0, 0, 0).abs() * ~crisp).max().item()
+        self._metric, self._rounding = metric, 4 * torch.finfo(torch.float32).eps * (largest + 1)
+        self._margin = _PRODUCT_ERROR + 2 * n_attributes * self._rounding * (1 + self._rounding)
+        self._table = torch.nn.functional.pad(scaled.float(), (0, -n_attributes % ATTRIBUTES))
+        self._by_class, counts = self._table[labels.argsort()].contiguous(), labels.bincount()
+        own_end = counts.cumsum(0)[labels]
+        self._allies = torch.stack([own_end - counts[labels], own_end], 1).int()
+
+    def __call__(self, subsets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(P, len(rows)) each: where there surely is such a row, and where it is in doubt."""
+        if self._margin > 0.5:  # float32 cannot hold these values to the radius
+            nowhere = subsets.new_zeros(len(subsets), len(rows))
+            return nowhere, ~nowhere
+        (n_rows, width), depth = self._table.shape, triton.cdiv(len(subsets), SUBSETS) * SUBSETS
+        bits, least = self._table.new_zeros(width, depth), self._table.new_empty(len(rows), depth)
+        bits[: subsets.shape[1], : len(subsets)] = subsets.T
+        if least.numel():
+            with torch.cuda.device_of(least):
+                least_sums[len(rows), depth // SUBSETS](
+                    self._table[rows].contiguous(), self._by_class, bits, self._allies[rows], least,
+                    n_rows, depth, self._rounding,
+                    WIDTH=width, METRIC=_METRICS[self._metric],
+                    OPPONENTS=OPPONENTS, SUBSETS=SUBSETS, ATTRIBUTES=ATTRIBUTES,
+                )  # fmt: skip
+        least = least[:, : len(subsets)].T
+        if self._metric == "chebyshev":
+            return least == 0, (least > 0) & (least < FAR.value / 2)
+        return least < 1 - self._margin, (least - 1).abs() <= self._margin
 
 
 @triton.jit

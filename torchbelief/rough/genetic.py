@@ -49,6 +49,7 @@ def evolve(
     population = (chance(size, len(fixed)) < 0.5) | fixed
     seen: dict[bytes, float] = {}
     history: list[dict[str, Any]] = []
+    sketch = system.sketch()
     for generation in tqdm(
         range(settings.generations),
         desc="searching",
@@ -57,7 +58,7 @@ def evolve(
         delay=1,
     ):
         masks = population.numpy()
-        dependency = system.counts(masks) / len(system.region)
+        dependency = sketch.counts(masks) / len(system.region)
         fitness = fitness_of(dependency, masks.mean(1))
         seen.update(zip(map(np.ndarray.tobytes, masks), fitness, strict=True))
         best = int(fitness.argmax())
@@ -87,7 +88,9 @@ def evolve(
         population = torch.cat([population[best, None], children[: size - 1]])
 
     ranked = [np.frombuffer(key, bool) for key in sorted(seen, key=lambda key: -seen[key])]
-    repaired = [_repair(system, required | core, own) for own in ranked[: settings.n_repaired]]
+    repaired = [_repair(sketch, required | core, own) for own in ranked[: settings.n_repaired]]
+    if sketch is not system:
+        repaired = [system.completed(required | core, own) for own in repaired]
     frame = pd.DataFrame(history, index=pd.RangeIndex(1, len(history) + 1, name="generation"))
     return Outcome(min(repaired, key=np.sum), ranked[0], frame)
 

@@ -45,36 +45,6 @@ def minimal_hitting_sets(sets: np.ndarray, n_attributes: int) -> Iterator[np.nda
         size = min(2 * size, 4096)
 
 
-def without_supersets(sets: np.ndarray) -> np.ndarray:
-    """The minimal sets, each once, the smallest first."""
-    ordered, n_kept = sets[np.bitwise_count(sets).sum(1).argsort(kind="stable")], 0
-    for start in range(0, len(ordered), 4096):
-        n_kept = _absorb(ordered, n_kept, start, min(start + 4096, len(ordered)))
-    return ordered[:n_kept].copy()
-
-
-@helper
-def is_absorbed(own: Any, kept: Any, n_kept: int) -> bool:
-    """Whether one of the first sets of `kept` lies within `own`."""
-    for other in range(n_kept):
-        word = 0
-        while word < len(own) and not kept[other, word] & ~own[word]:
-            word += 1
-        if word == len(own):
-            return True
-    return False
-
-
-@kernel
-def _absorb(sets: Any, n_kept: int, start: int, stop: int) -> int:
-    for index in range(start, stop):
-        if not is_absorbed(sets[index], sets, n_kept):
-            for word in range(sets.shape[1]):
-                sets[n_kept, word] = sets[index, word]
-            n_kept += 1
-    return n_kept
-
-
 @helper
 def _flip(words: Any, bit: int) -> None:
     words[bit // 64] ^= _ONE << np.uint64(bit % 64)

@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchbelief.kernels import distances_cpu
 from torchbelief.rough import metrics
 from torchbelief.rough.genetic import fitness_of
-from torchbelief.rough.neighborhood import checked_metric
 from torchbelief.rough.options import prepare
 from torchbelief.rough.pawlak import Partitions
 from torchbelief.rough.table import Table
@@ -41,16 +41,18 @@ def approximations(
 
     A row is in the lower if all rows like it have the class, and in the upper if any does.
     """
-    table = prepare(X, y, radius, **options)[0]
+    table, system = prepare(X, y, radius, **options)
     members = table.labels[:, None] == np.arange(len(table.classes))
-    certain = np.transpose(
-        [positive_region(table.cells, own, columns, radius, **options) for own in members.T]
-    )
+    if type(system) is Partitions:
+        blocks, possible = system.planes.blocks(table.subset(columns)), np.zeros_like(members)
+        possible[blocks, table.labels] = True
+        possible = possible.take(blocks, 0)
+    else:  # without blocks, each class is set against all others
+        sure = [positive_region(table.cells, own, columns, radius, **options) for own in members.T]
+        possible = members | ~np.transpose(sure)
+    certain = possible & (np.count_nonzero(possible, 1) == 1)[:, None]
     index = getattr(table.cells, "index", None)
-    lower, upper = (
-        pd.DataFrame(own, index, table.classes) for own in (members & certain, members | ~certain)
-    )
-    return lower, upper
+    return pd.DataFrame(certain, index, table.classes), pd.DataFrame(possible, index, table.classes)
 
 
 def dependency(
@@ -109,14 +111,15 @@ def distances(
     table = Table.of(X, None, missing)
     masks = table.subset(None)[None] if subsets is None else table.subsets(subsets)
     _check_size(len(table.labels), len(masks), "subsets; positive_count needs no such matrix")
-    device = X.device if isinstance(X, Tensor) else "cpu"
-    *fields, bits = (
-        torch.tensor(own, device=device) for own in (*table.values(missing), table.labels, masks)
-    )
-    rows = torch.arange(len(table.labels), device=device)
-    found = metrics.distances(metrics.Points(*fields), bits, checked_metric(metric), rows)
-    found = found[0] if subsets is None else found
-    return found if isinstance(X, Tensor) else found.numpy()
+    (values, nominal), rows = table.values(missing), np.arange(len(table.labels))
+    metric, which = metrics.checked_metric(metric), 0 if subsets is None else slice(None)
+    if isinstance(X, Tensor) and not X.is_cpu:
+        *fields, bits, index = (
+            torch.tensor(own, device=X.device)
+            for own in (values, nominal, table.labels, masks, rows)
+        )
+        return metrics.distances(metrics.Points(*fields), bits, metric, index)[which]
+    return _like(X, distances_cpu.distances(values, nominal, masks, metric, rows)[which])
 
 
 def discernibility_matrix(X: Any, y: Any, **options: Any) -> np.ndarray:
@@ -135,4 +138,4 @@ def _check_size(n_rows: int, depth: int, advice: str) -> None:
 
 
 def _like(X: Any, result: np.ndarray) -> Any:
-    return torch.tensor(result, device=X.device) if isinstance(X, Tensor) else result
+    return torch.as_tensor(result, device=X.device) if isinstance(X, Tensor) else result

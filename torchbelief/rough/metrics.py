@@ -1,9 +1,11 @@
 """Distances over subsets of the attributes, in plain float64 torch: the definition."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from torchbelief.tables.columns import listing
 
 METRICS = ("l1", "l2", "chebyshev")
 # Rounding must not put a distance of exactly the radius outside the closed ball.
@@ -19,6 +21,12 @@ class Points(NamedTuple):
     values: Tensor  # (n, m)
     nominal: Tensor  # (m,)
     labels: Tensor  # (n,)
+
+
+def checked_metric(metric: Any) -> str:
+    if str(metric).lower() not in METRICS:
+        raise ValueError(f"metric must be one of {listing(METRICS)}; found {metric!r}")
+    return metric.lower()
 
 
 def gaps(rows: Tensor, others: Tensor, nominal: Tensor) -> Tensor:

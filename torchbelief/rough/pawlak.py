@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchbelief.kernels.bits import pack
-from torchbelief.rough.hitting import without_supersets
+from torchbelief.rough.absorption import without_supersets
 from torchbelief.rough.neighborhood import Neighborhoods
 from torchbelief.rough.planes import Planes
 from torchbelief.rough.refinement import refinement_order
@@ -16,6 +16,8 @@ from torchbelief.rough.systems import System
 CONVENTIONS = ("positive", "generalized", "pairs")
 # Below this many rows, scanning all pairs is quicker than testing each reduct on the rows.
 _FEW_ROWS = 400
+# The smallest few sets absorb most others, which the scan of the pairs then never stores.
+_SETS_TO_SCREEN_BY = 128
 MAX_MINIMAL_SETS = 200_000
 
 
@@ -51,9 +53,14 @@ class Partitions(System):
 
     def discernibility(self) -> np.ndarray:
         """The same sets as booleans (n, n, m)."""
-        (labels, wanted, known), rows = self._pairs(), self.codes.T
-        apart = (labels[:, None] != labels) & (wanted[:, None] | wanted)
-        return (rows[:, None] != rows) & apart[..., None] & known[:, None] & known
+        labels, wanted, known = self._pairs()
+        # With the attributes outermost in memory, each pass is vectorised.
+        codes = self.codes.astype(np.min_scalar_type(self.codes.max()))
+        differs = codes[:, :, None] != codes[:, None]
+        differs &= (labels[:, None] != labels) & (wanted[:, None] | wanted)
+        if not known.all():
+            differs &= known.T[:, :, None] & known.T[:, None]
+        return differs.transpose(1, 2, 0)
 
     def _pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Pairs count that have two labels and a wanted row, on the cells that are known."""
@@ -75,7 +82,7 @@ class Partitions(System):
     @cached_property
     def _minimal_sets(self) -> np.ndarray:
         minimal = pack(np.zeros((0, self.n_attributes), bool))
-        for sets in self.difference_sets(lambda: minimal):  # noqa: B023
+        for sets in self.difference_sets(lambda: minimal[:_SETS_TO_SCREEN_BY]):  # noqa: B023
             if len(sets):
                 minimal = without_supersets(np.concatenate([minimal, sets]))
             if len(minimal) > MAX_MINIMAL_SETS:

@@ -10,7 +10,6 @@ import numpy as np
 
 from torchbelief.kernels.bits import pack
 from torchbelief.kernels.runtime import helper, kernel
-from torchbelief.rough.hitting import is_absorbed
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _PAIRS_PER_CALL = 2**22
@@ -27,14 +26,12 @@ class Planes:
 
     def blocks(self, subset: np.ndarray) -> np.ndarray:
         """For each row, the first row that equals it on `subset`."""
-        first = np.empty(len(self.words), np.int32)
-        _group(self.words, pack(subset), self._slots(), first, first, _NO_PAIRS)
-        return first
+        return first_equal(self.words, pack(subset))
 
     def clashes(self, subset: np.ndarray, labels: np.ndarray, most: int) -> np.ndarray:
         """The difference sets of up to `most` pairs of rows with two labels, equal on `subset`."""
         first, pairs = np.empty(len(self.words), np.int32), np.empty((most, 2), np.int32)
-        pairs = pairs[: _group(self.words, pack(subset), self._slots(), first, labels, pairs)]
+        pairs = pairs[: _group(self.words, pack(subset), _slots(self.words), first, labels, pairs)]
         return np.bitwise_or.reduce(self.words[pairs[:, 0]] ^ self.words[pairs[:, 1]], 1)
 
     def difference_sets(
@@ -59,8 +56,16 @@ class Planes:
             yield sets[:n_sets]
             size = min(2 * size, 2**20 // words.shape[2])
 
-    def _slots(self) -> np.ndarray:
-        return np.full(2 << len(self.words).bit_length(), -1, np.int32)
+
+def first_equal(words: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """For each row of planes, the first row that equals it under `mask`."""
+    first = np.empty(len(words), np.int32)
+    _group(words, mask, _slots(words), first, first, _NO_PAIRS)
+    return first
+
+
+def _slots(words: np.ndarray) -> np.ndarray:
+    return np.full(2 << len(words).bit_length(), -1, np.int32)
 
 
 @kernel
@@ -117,6 +122,17 @@ def _group(words: Any, mask: Any, slots: Any, first: Any, labels: Any, pairs: An
     return n_pairs
 
 
+@helper
+def _holds_any(own: Any, others: Any) -> bool:
+    for other in range(len(others)):
+        word = 0
+        while word < len(own) and not others[other, word] & ~own[word]:
+            word += 1
+        if word == len(own):
+            return True
+    return False
+
+
 @kernel
 def _scan(
     words: Any, next_label: Any, wanted: Any, known: Any, held: Any, row: int, sets: Any
@@ -130,7 +146,7 @@ def _scan(
                     _difference(words, row, other, word) & known[row, word] & known[other, word]
                 )
                 any_bit |= own[word]
-            if any_bit and (wanted[row] or wanted[other]) and not is_absorbed(own, held, len(held)):
+            if any_bit and (wanted[row] or wanted[other]) and not _holds_any(own, held):
                 n_sets += 1
         n_pairs += (len(words) - next_label[row]) * (1 + len(held) // 16)
         row += 1

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from torchbelief.rough.johnson import johnson_order
 from torchbelief.rough.options import prepare
 from torchbelief.rough.pawlak import Partitions
-from torchbelief.rough.search import METHODS, all_reducts, johnson_order
+from torchbelief.rough.search import METHODS, all_reducts
 from torchbelief.rough.systems import System
 from torchbelief.tables.columns import check_choice
 
@@ -102,10 +103,18 @@ def greedy_reduct(
 def johnson_reduct(X: Any, y: Any, *, required: Any = (), **options: Any) -> tuple[Any, ...]:
     """One reduct by Johnson's heuristic, pruned. It takes time quadratic in the rows."""
     table, system = prepare(X, y, None, **options)
-    return table.named(johnson(system, table.subset(required, "required")))
+    return table.named(_johnson(system, table.subset(required, "required")))
 
 
-def johnson(system: System, required: np.ndarray) -> np.ndarray:
+def find_reduct(system: System, method: str, required: np.ndarray) -> np.ndarray:
+    check_choice(method, "method", ("greedy", "johnson", "shortest"))
+    if method == "shortest":
+        positions = np.arange(len(required))
+        return np.isin(positions, listed_reducts(system, positions.tolist(), required)[0])
+    return system.greedy_reduct(required) if method == "greedy" else _johnson(system, required)
+
+
+def _johnson(system: System, required: np.ndarray) -> np.ndarray:
     if not isinstance(system, Partitions):
         raise ValueError("Johnson's reducer takes no tolerance; use the greedy reduct")
     return system.pruned(required, johnson_order(system, required))

@@ -1,15 +1,13 @@
-"""All reducts of a system, and Johnson's."""
+"""All reducts of a system."""
 
 import numpy as np
-import pandas as pd
 
 from torchbelief.kernels.bits import pack, unpack
-from torchbelief.rough.hitting import minimal_hitting_sets, without_supersets
-from torchbelief.rough.pawlak import Partitions
+from torchbelief.rough.absorption import without_supersets
+from torchbelief.rough.hitting import minimal_hitting_sets
 from torchbelief.rough.systems import System
 
 METHODS = ("auto", "pairs", "lazy")
-MAX_DISTINCT_SETS = 2**24
 _SETS_PER_TEST, _FAILURES_PER_ROUND = 16, 64
 
 
@@ -54,32 +52,3 @@ def _lazily(system: System, required: np.ndarray, most: int) -> np.ndarray:
             break
         sets = without_supersets(np.concatenate([sets, new]))
     return np.frombuffer(b"".join(passed), np.uint64).reshape(len(passed), sets.shape[1])
-
-
-def johnson_order(system: Partitions, required: np.ndarray) -> list[int]:
-    """Attributes that each lie in the most distinct difference sets that are not yet hit."""
-    nothing = pack(required[None])[:0]
-    parts, n_new = [nothing], 0
-    for batch in system.difference_sets(lambda: nothing):
-        parts.append(_distinct(batch[~(batch & pack(required)).any(1)]))
-        if (n_new := n_new + len(parts[-1])) > len(parts[0]):
-            parts, n_new = [_distinct(np.concatenate(parts))], 0
-            if parts[0].size > MAX_DISTINCT_SETS:
-                raise ValueError(
-                    f"the distinct difference sets take over {MAX_DISTINCT_SETS:,} words, which is "
-                    "the limit of Johnson's reducer; use the greedy reduct"
-                )
-    sets, order = _distinct(np.concatenate(parts)), []
-    while len(sets):
-        chunks = np.split(sets, range(2**16, len(sets), 2**16))
-        order.append(int(np.sum([unpack(own, len(required)).sum(0) for own in chunks], 0).argmax()))
-        sets = sets[~(sets & pack(np.arange(len(required)) == order[-1])).any(1)]
-    return order
-
-
-def _distinct(sets: np.ndarray) -> np.ndarray:
-    return (
-        pd.unique(sets[:, 0])[:, None]
-        if sets.shape[1] == 1
-        else sets[~pd.DataFrame(sets).duplicated()]
-    )

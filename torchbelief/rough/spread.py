@@ -15,16 +15,16 @@ class Spread:
     """
 
     def __init__(self, client: Any, make: Callable[..., Any], *arguments: Any) -> None:
-        self._client, self._system = client, client.submit(make, *arguments, pure=False)
+        self._client, self._opponents = client, client.submit(make, *arguments, pure=False)
 
-    def has_opponent(self, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def exist(self, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
         n_parts = min(_PARTS_PER_WORKER * max(len(self._client.nthreads()), 1), len(rows))
         tasks = [
-            self._client.submit(_judge, self._system, subsets, part, pure=False)
+            self._client.submit(_judge, self._opponents, subsets, part, pure=False)
             for part in np.array_split(rows, n_parts)
         ]
         return np.concatenate(self._client.gather(tasks), 1)
 
 
-def _judge(system: Any, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return system.has_opponent(subsets, rows)
+def _judge(opponents: Any, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return opponents.exist(subsets, rows)

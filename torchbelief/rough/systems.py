@@ -8,6 +8,7 @@ from torchbelief.kernels.bits import pack, unpack
 
 _CELLS_PER_CALL = 2**24
 _SETS_PER_REPAIR = 64
+_GROUP_SIZES = 1024, 128, 16, 1
 
 
 class System:
@@ -37,12 +38,21 @@ class System:
         """One that judges only `size` rows, against all others, if that saves time."""
         return self
 
+    def sketch(self) -> "System":
+        """One that compares each row with only a few others, if that saves time."""
+        return self
+
     def completed(self, fixed: np.ndarray, subset: np.ndarray) -> np.ndarray:
-        """A reduct from that of a sample, which lacks what a few other rows need."""
+        """A reduct from that of a sample or a sketch, which lacks what a few other pairs need."""
         subset = subset.copy()
-        while len(missed := self.missed(subset, _SETS_PER_REPAIR)):
-            subset[unpack(missed, len(subset)).sum(0).argmax()] = True
+        while not self.preserves(subset):
+            subset[self.most_missed(subset)] = True
         return self.pruned(fixed, np.flatnonzero(subset & ~fixed).tolist())
+
+    def most_missed(self, subset: np.ndarray) -> int:
+        """The attribute that mends the most of some failures of `subset`."""
+        counts = unpack(self.missed(subset, _SETS_PER_REPAIR), len(subset)).sum(0)
+        return int(np.where(subset, -1, counts.astype(int)).argmax())
 
     def counts(self, subsets: np.ndarray) -> np.ndarray:
         size = max(1, _CELLS_PER_CALL // len(self.labels))
@@ -57,8 +67,18 @@ class System:
     def preserves(self, subset: np.ndarray) -> bool:
         return len(self.missed(subset, 1)) == 0
 
+    def losing(self, subsets: np.ndarray) -> np.ndarray:
+        """(P,): which subsets do not preserve the system."""
+        return np.array([not self.preserves(subset) for subset in subsets], bool)
+
     def core(self) -> np.ndarray:
-        return np.array([not self.preserves(~own) for own in np.eye(self.n_attributes, dtype=bool)])
+        """Attributes are first dropped in groups: one that can go whole holds none of the core."""
+        suspects, positions = np.ones(self.n_attributes, bool), np.arange(self.n_attributes)
+        for size in _GROUP_SIZES:
+            if size == 1 or 3 * size < self.n_attributes:
+                groups, group = np.unique(positions[suspects] // size, return_inverse=True)
+                suspects[suspects] = self.losing(positions // size != groups[:, None])[group]
+        return suspects
 
     def greedy_order(self, start: np.ndarray, target: int | None = None) -> list[int]:
         """Attributes to add to `start`, each making most rows positive, up to `target`."""
@@ -94,13 +114,16 @@ class Approximate(System):
         self._tolerance = tolerance
 
     def sample(self, size: int) -> System:
-        sample = self.exact.sample(size)
-        return self if sample is self.exact else Approximate(sample, self._tolerance)
+        return self._around(self.exact.sample(size))
 
-    def completed(self, fixed: np.ndarray, subset: np.ndarray) -> np.ndarray:
-        return self.pruned(
-            fixed, np.flatnonzero(subset & ~fixed).tolist() + self.greedy_order(subset)
-        )
+    def sketch(self) -> System:
+        return self._around(self.exact.sketch())
+
+    def _around(self, other: System) -> System:
+        return self if other is self.exact else Approximate(other, self._tolerance)
+
+    def most_missed(self, subset: np.ndarray) -> int:
+        return self.exact.most_missed(subset)
 
     def positive(self, subsets: np.ndarray) -> np.ndarray:
         return self.exact.positive(subsets)

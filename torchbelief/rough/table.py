@@ -12,7 +12,6 @@ from torchbelief.tables.columns import Columns, Lookup, check_choice, listing, r
 
 MISSING = ("value", "any", "drop")
 MAX_COLUMNS = 4096
-_SMALL_CODE = 255
 
 
 class Table(NamedTuple):
@@ -33,15 +32,11 @@ class Table(NamedTuple):
                 f"X must be a table with rows and 1 to {MAX_COLUMNS:,} columns; "
                 f"found shape {cells.shape}"
             )
-        names: list[Any] = list(getattr(cells, "columns", range(cells.shape[1])))
-        refuse_repeats(names, set(names))
-        target = np.zeros(len(cells), int) if y is None else as_array(y)
-        target = np.asarray(target)[:, 0] if target.shape[1:] == (1,) else target
-        if target.shape != (len(cells),):
-            raise ValueError(f"X has {len(cells)} rows, but y has shape {target.shape}")
-        labels, classes = pd.factorize(target)
-        if labels.min() < 0:
-            raise ValueError(f"y is missing in row {labels.argmin()}; drop such rows")
+        names: list[Any] = list(range(cells.shape[1]))
+        if isinstance(cells, pd.DataFrame):
+            names = cells.columns.tolist()
+            refuse_repeats(names, set(names))
+        labels, classes = (np.zeros(len(cells)), [0]) if y is None else _numbered(y, len(cells))
         if missing == "drop":
             if not (complete := ~np.asarray(pd.isna(cells)).any(1)).any():
                 raise ValueError("every row has a missing cell, so missing='drop' leaves none")
@@ -50,13 +45,14 @@ class Table(NamedTuple):
 
     def codes(self) -> np.ndarray:
         """(m, n) int32: equal cells have equal codes from 1, and a missing cell has 0."""
-        cells = self.cells
+        cells = _as_one_array(self.cells)
+        if isinstance(cells, np.ndarray) and (small := _as_small_codes(cells)) is not None:
+            return np.add(small.T, 1, dtype=np.int32, order="C")
         codes = np.empty(cells.shape[::-1], np.int32)
-        if isinstance(cells, np.ndarray) and _are_codes(cells):
-            return np.add(cells.T, 1, out=codes, dtype=np.int32, casting="unsafe")
         columns = cells.T if isinstance(cells, np.ndarray) else (c for _, c in cells.items())
         for own, column in zip(codes, columns, strict=True):
-            own[:] = column if _are_codes(column) else pd.factorize(column)[0]
+            small = _as_small_codes(column)
+            own[:] = pd.factorize(column)[0] if small is None else small
         return np.add(codes, 1, out=codes)
 
     def values(self, missing: str | None) -> tuple[np.ndarray, np.ndarray]:
@@ -64,9 +60,13 @@ class Table(NamedTuple):
 
         A gap is NaN where it matches anything, and infinity where it is a value of its own.
         """
-        columns = Columns.of(self.cells)
-        values = columns.encode(self.cells)
-        nominal = columns.nominal
+        cells = _as_one_array(self.cells)
+        if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf":
+            names = self.names if cells is not self.cells else (f"x{own}" for own in self.names)
+            columns = Columns(list(map(str, names)), [None] * len(self.names), named=False)
+        else:
+            columns = Columns.of(cells := self.cells)
+        values, nominal = columns.encode(cells), columns.nominal
         if (gaps := np.isnan(values)).any() and missing != "any":
             for row, column in np.argwhere(gaps & ~nominal & (missing is None))[:1]:
                 raise ValueError(
@@ -99,10 +99,12 @@ class Table(NamedTuple):
 
 
 def mask_of(columns: Any, names: list[Any], name: str) -> np.ndarray:
-    mask, find = np.zeros(len(names), bool), Lookup(list(map(str, names))).find
     is_list = isinstance(columns, Iterable) and not isinstance(columns, str)
+    mask, texts = np.zeros(len(names), bool), list(map(str, names))
+    exact = {text: index for index, text in enumerate(texts)}
     for column in columns if is_list else [columns]:
-        if (index := find(str(column))) is None:
+        text = str(column)
+        if (index := exact[text] if text in exact else Lookup(texts).find(text)) is None:
             raise ValueError(f"{name} names {column!r}; the columns are {listing(names)}")
         mask[index] = True
     return mask
@@ -119,6 +121,33 @@ def as_array(values: Any) -> Any:
     return np.array(values, dtype=object) if array.dtype.kind in "US" else array
 
 
-def _are_codes(cells: Any) -> bool:
-    is_whole = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iub"
-    return is_whole and 0 <= np.bitwise_or.reduce(np.asarray(cells), None) <= _SMALL_CODE
+def _numbered(y: Any, n_rows: int) -> tuple[np.ndarray, Any]:
+    """Each row's class number, and the classes."""
+    target = as_array(y)
+    target = np.asarray(target)[:, 0] if target.shape[1:] == (1,) else target
+    if target.shape != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows, but y has shape {target.shape}")
+    labels, classes = pd.factorize(target)
+    if labels.min() < 0:
+        raise ValueError(f"y is missing in row {labels.argmin()}; drop such rows")
+    return labels, classes
+
+
+def _as_one_array(cells: Any) -> Any:
+    """A DataFrame with one type of number as an array, since pandas is slow column by column."""
+    if isinstance(cells, pd.DataFrame) and len(kinds := set(cells.dtypes.tolist())) == 1:
+        return cells.to_numpy() if _is_number(kinds.pop()) else cells
+    return cells
+
+
+def _is_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iufb"
+
+
+def _as_small_codes(cells: Any) -> np.ndarray | None:
+    """Whole numbers from 0 to 255 serve as their own codes."""
+    if not _is_number(cells.dtype):
+        return None
+    with np.errstate(invalid="ignore"):
+        small = (numbers := np.asarray(cells)).astype(np.uint8)
+    return small if (small == numbers).all() else None
