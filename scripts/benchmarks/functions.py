@@ -1,117 +1,152 @@
-"""The tensor functions, beside what a user would write without the library."""
+"""Every tensor and rough-set function, beside what a user would write without the library."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
+from operator import attrgetter
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 
 import torchbelief as tb
-from benchmarks.measure import ratio, seconds, show, with_peak
+from benchmarks import plain_evidence, plain_rough
+from benchmarks.evidence import load_kernels
+from benchmarks.selection import selectors
+from benchmarks.timings import Timing, best_time, summary
 
 
-def _textbook_er(beliefs, weights):
-    weights = (weights / weights.sum(-1, keepdim=True))[..., None]
-    rest = 1 - weights * beliefs.sum(-1, keepdim=True)
-    each, none, idle = (weights * beliefs + rest).prod(-2), rest.prod(-2), (1 - weights).prod(-2)
-    return (each - none) / (each.sum(-1, keepdim=True) - (beliefs.shape[-1] - 1) * none - idle)
+class Size(NamedTuple):
+    rows: int = 10_000  # masses and rough sets have fewer
+    sources: int = 12
+    grades: int = 5
+    columns: int = 8
+    elements: int = 6
+    masses: int = 2  # the sources of a rule on subsets
 
 
-def _textbook_dempster(beliefs):
-    rest = 1 - beliefs.sum(-1, keepdim=True)
-    masses = (beliefs + rest).prod(-2) - (none := rest.prod(-2))
-    return masses / (masses.sum(-1, keepdim=True) + none)
+INPUTS = {
+    "usual": Size(),
+    "one row": Size(rows=1),
+    "ten times": Size(rows=100_000),
+    "wide": Size(rows=500, sources=100, grades=50, columns=500, elements=12, masses=4),
+    "float64, strided": Size(),
+}
 
 
-def _textbook_beliefs(values, grid):
-    return (1 - (values[..., None] - grid).abs() / (grid[1] - grid[0])).clamp(min=0)
-
-
-def _textbook_matching(inputs, rules):
-    return (torch.cdist(inputs.flatten(1), rules.flatten(1)).square() / -0.18).exp()
-
-
-def _pairwise_conjunction(masses, meets):
-    products = (masses[:, 0, :, None] * masses[:, 1, None]).flatten(1)
-    return torch.zeros_like(masses[:, 0]).index_add_(1, meets, products)
-
-
-def _grouped_dependency(table, y):
-    return (y.groupby([table[name] for name in table]).transform("nunique") == 1).mean()
-
-
-def _jobs(n_rows, device, folder):
-    """Each function's name, our call and the plain one."""
-    random = partial(torch.rand, device=device)
-    beliefs, weights, values = random(n_rows, 12, 5) / 5, random(n_rows, 12), random(n_rows, 8)
-    grid, subsets = torch.linspace(0, 1, 5, device=device), torch.arange(64, device=device)
-    inputs, rules = (tb.evidence.to_beliefs(own, grid) for own in (values, random(200, 8)))
-    masses, meets = random(n_rows // 10 + 1, 2, 64).softmax(-1), subsets[:, None] & subsets
-    scores, overlaps, mass = random(n_rows, 200).log(), (meets > 0).float(), tb.evidence.mass
-    table = pd.DataFrame((4 * values).long().cpu().numpy()).add_prefix("x")
-    y, near = (table.x0 + table.x1) % 3, values[: n_rows // 50 + 1].double()
-    table.assign(v=values[:, 0].cpu().numpy(), k="a").to_csv(path := folder / "t.csv", index=False)
-    evidence, ruled = tb.evidence, tb.rules
-    yield (
-        "combine",
-        lambda: evidence.combine(beliefs, weights),
-        lambda: _textbook_er(beliefs, weights),
+def _tensor_jobs(size, given):
+    """Each function's name and its arguments. `given` lays a tensor out as the input asks."""
+    rows, grades, random = size.rows, size.grades, torch.rand
+    shares = random(rows, size.sources, grades + 1).softmax(-1)
+    beliefs = given(shares[..., 1:] * 3 / size.sources)  # or plain products would underflow
+    weights, reliabilities = (
+        given(random(rows, size.sources) / 2),
+        given(random(rows, size.sources)),
     )
-    yield "dempster", lambda: evidence.dempster(beliefs), lambda: _textbook_dempster(beliefs)
-    yield (
-        "to_beliefs",
-        lambda: evidence.to_beliefs(values, grid),
-        lambda: _textbook_beliefs(values, grid),
+    result = tb.Belief(given(shares[:, 0, 1:]), given(shares[:, 0, 0]))
+    values, references = given(random(rows, size.columns)), given(torch.linspace(0, 1, 5) ** 2)
+    inputs, rules = (
+        given(tb.evidence.to_beliefs(own, references.cpu()))
+        for own in (random(rows, size.columns), random(200, size.columns))
     )
-    yield (
-        "mass.conjunctive",
-        lambda: mass.conjunctive(masses),
-        lambda: _pairwise_conjunction(masses, meets.ravel()),
-    )
-    yield "mass.plausibility", lambda: mass.plausibility(masses), lambda: masses @ overlaps
-    yield (
-        "matching_degrees",
-        lambda: ruled.matching_degrees(inputs, rules),
-        lambda: _textbook_matching(inputs, rules),
-    )
-    yield (
-        "activation_weights",
-        lambda: ruled.activation_weights(scores, scores[0]),
-        lambda: (scores + scores[0]).softmax(-1),
-    )
-    yield (
-        "rough.dependency",
-        lambda: tb.rough.dependency(table, y),
-        lambda: _grouped_dependency(table, y),
-    )
-    yield (
-        "rough.core",
-        lambda: tb.rough.core(table, y),
-        lambda: [_grouped_dependency(table.drop(columns=name), y) for name in table],
-    )
-    yield (
-        "rough.distances",
-        lambda: tb.rough.distances(near),
-        lambda: (near[:, None] - near).norm(dim=-1),
-    )
-    yield "read_table", lambda: tb.read_table(path), lambda: pd.read_csv(path)
+    yield "evidence.to_beliefs", values, references
+    yield "evidence.combine", beliefs, weights
+    yield "evidence.dempster", beliefs
+    yield "evidence.er_rule", beliefs, weights, reliabilities * 0.5
+    yield "evidence.discount", result, given(random(rows))
+    yield "evidence.utility", result, given(random(grades))
+    yield "evidence.utility_bounds", result, given(random(grades))
+    yield "rules.matching_degrees", inputs, rules
+    yield "rules.activation_weights", given(random(rows, 200).log()), given(random(200).log())
+
+
+def _mass_jobs(size, given):
+    rows, frame, random = -(-size.rows // 10), list(range(size.elements)), torch.rand
+    masses = random(rows, size.masses, 2**size.elements)
+    masses[..., 0], masses[..., -1] = 0, 2**size.elements / 4
+    masses = given(masses / masses.sum(-1, keepdim=True))
+    mass, shares = given(masses[:, 0]), random(rows, size.elements + 1).softmax(-1)
+    yield "subset", frame[::2], frame
+    yield "from_dict", plain_evidence.mass.to_dict(mass[0], frame), frame
+    yield "to_dict", mass[0], frame
+    yield "from_belief", tb.Belief(given(shares[:, 1:]), given(shares[:, 0]))
+    for name in "belief", "plausibility", "commonality", "pignistic", "normalize":
+        yield name, mass
+    yield "condition", mass, 2**size.elements - 4
+    yield "discount", mass, given(random(rows))
+    yield "contextual_discount", mass, given(random(size.elements))
+    for name in "conjunctive", "disjunctive", "dempster", "yager", "murphy", "cautious":
+        yield name, masses
+    yield "er_rule", masses, *(given(random(rows, size.masses) / 2 + 0.1) for _ in range(2))
+
+
+def _rough_jobs(size, strided):
+    random, (n_rows, width) = np.random.default_rng(0), (size.rows, size.columns)
+    codes, few = random.integers(0, 4, (n_rows, width)), max(round(n_rows**0.5 * 4), 1)
+    y, subsets = codes[:, :4].sum(1) // 4, random.random((16, width)) < 0.5
+    X = np.repeat(codes.astype(float), 2, 1)[:, ::2] if strided else pd.DataFrame(codes)
+    for name in "positive_region", "approximations", "dependency":
+        yield name, X, y, list(range(1, width))
+    for name in "significance", "core", "greedy_reduct":
+        yield name, X, y
+    for name in "positive_count", "fitness":
+        yield name, X, y, subsets
+    # Reducts can be exponentially many in the columns, and the rest are quadratic in the rows.
+    yield "reducts", getattr(X, "iloc", X)[:, :12], y
+    yield "johnson_reduct", X[:few], y[:few]
+    yield "discernibility_matrix", X[:few], y[:few]
+    points = random.random((min(few, n_rows), 2 * width))[:, ::2]
+    yield "distances", points if strided else points.copy()
+
+
+def _jobs(kind, options):
+    """Each function's path, its peer's name, the peer, and their arguments."""
+    size, strided = INPUTS[kind], "strided" in kind
+    size = size._replace(rows=max(int(size.rows * options.scale), 1))
+
+    def given(values):
+        values = values.to(options.device)
+        return torch.stack([values.double()] * 2, -1)[..., 0] if strided else values.contiguous()
+
+    torch.manual_seed(0)
+    for path, *arguments in _tensor_jobs(size, given):
+        yield path, "plain torch", getattr(plain_evidence, path.split(".")[1]), arguments
+    for name, *arguments in _mass_jobs(size, given):
+        yield f"evidence.mass.{name}", "plain torch", getattr(plain_evidence.mass, name), arguments
+    for name, *arguments in _rough_jobs(size, strided):
+        yield f"rough.{name}", "NumPy or SciPy", getattr(plain_rough, name), arguments
+
+
+def _numbers(answer):
+    """Any answer as one vector."""
+    if isinstance(answer, dict):
+        answer = list(answer.items())
+    if isinstance(answer, list | tuple):
+        return np.concatenate([[], *map(_numbers, answer)])
+    return np.ravel(answer.cpu() if isinstance(answer, torch.Tensor) else answer)
+
+
+def _check_agreement(path, ours, theirs):
+    if isinstance(ours, tb.Belief):
+        ours = (ours.belief, ours.ignorance) if isinstance(theirs, tuple) else ours.belief
+    ours, theirs = _numbers(ours), _numbers(theirs)
+    assert ours.shape == theirs.shape, path
+    assert np.array_equal(ours, theirs) or np.allclose(ours, theirs, 1e-3, 5e-6), path
+
+
+def _timings(options):
+    load_kernels()
+    for kind in INPUTS:
+        for path, peer, plain, arguments in _jobs(kind, options):
+            if any(word in path for word in options.only or [""]):
+                ours, theirs = partial(attrgetter(path)(tb), *arguments), partial(plain, *arguments)
+                _check_agreement(path, ours(), theirs())
+                taken, peak = best_time(ours)
+                yield Timing(path, peer, kind, taken, best_time(theirs)[0], peak)
 
 
 def functions(options):
-    """The time of unchecked textbook code in torch or pandas, over ours."""
-    rows = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for n_rows in (10_000, 1, 100_000):
-            for name, ours, plain in _jobs(
-                int(n_rows * options.scale) or 1, options.device, Path(folder)
-            ):
-                taken = seconds(ours, 3)
-                row = rows.setdefault(name, {"path": name, "time": show(taken)})
-                row[f"{n_rows:,} row{'s' * (n_rows > 1)}"] = ratio(seconds(plain, 3) / taken)
-                if n_rows == 100_000:
-                    row["peak MB"] = f"{with_peak(ours)[1]:,.0f}"
-    yield from rows.values()
+    """The time of plain code that checks nothing, over ours."""
+    yield from summary(_timings(options), "functions", options.every_input)
 
 
-BENCHMARKS = {run.__name__: run for run in (functions,)}
+BENCHMARKS = {run.__name__: run for run in (functions, selectors)}
