@@ -125,12 +125,12 @@ def _numbers(answer):
     return np.ravel(answer.cpu() if isinstance(answer, torch.Tensor) else answer)
 
 
-def _check_agreement(path, ours, theirs):
+def _check_agreement(path, ours, theirs, tolerance):
     if isinstance(ours, tb.Belief):
         ours = (ours.belief, ours.ignorance) if isinstance(theirs, tuple) else ours.belief
     ours, theirs = _numbers(ours), _numbers(theirs)
     assert ours.shape == theirs.shape, path
-    assert np.array_equal(ours, theirs) or np.allclose(ours, theirs, 1e-3, 5e-6), path
+    assert np.array_equal(ours, theirs) or np.allclose(ours, theirs, 0, tolerance), path
 
 
 def _timings(options):
@@ -139,7 +139,8 @@ def _timings(options):
         for path, peer, plain, arguments in _jobs(kind, options):
             if any(word in path for word in options.only or [""]):
                 ours, theirs = partial(attrgetter(path)(tb), *arguments), partial(plain, *arguments)
-                _check_agreement(path, ours(), theirs())
+                # In float32 the plain Möbius inversions cancel.
+                _check_agreement(path, ours(), theirs(), 1e-6 if "float64" in kind else 1e-4)
                 taken, peak = best_time(ours)
                 yield Timing(path, peer, kind, taken, best_time(theirs)[0], peak)
 

@@ -56,10 +56,8 @@ class Neighborhoods(System):
         self._known: dict[bytes, int] = {}
         self._judged, self._witnesses = np.arange(len(labels)), np.empty((0, len(nominal)))
         given = values, nominal, labels, self.radius, self.metric, device, backend
-        self.opponents, self._spread = (
-            Opponents(*given),
-            client and Spread(client, Opponents, *given),
-        )
+        self.opponents = Opponents(*given)
+        self._spread = client and Spread(client, Opponents, *given)
 
     def sample(self, size: int) -> System:
         if len(self._judged) <= 2 * size:
@@ -126,7 +124,7 @@ class Neighborhoods(System):
     def _too_near(self, subset: np.ndarray, most: int) -> np.ndarray:
         """The costs (pairs, m) of up to `most` pairs that `subset` fails to keep apart."""
         for rows in self._stages:
-            opponents = self.opponents.index.opponents(subset[None], rows)[0]
+            opponents = self.opponents.find(subset, rows)
             if len(found := np.flatnonzero(opponents >= 0)[:most]):
                 costs = self._costs(rows[found], opponents[found]).numpy()
                 self._witnesses = np.concatenate([costs, self._witnesses])[:_MOST_WITNESSES]

@@ -35,9 +35,13 @@ class Opponents:
     def exist(self, subsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(P, len(rows))."""
         if self.uses_index:
-            return self.index.opponents(subsets, rows) >= 0
+            return self._index.opponents(subsets, rows) >= 0
         given = (torch.tensor(own, device=self._device) for own in (subsets, rows))
         return (self.on_cuda if self._fused else self.by_definition)(*given).numpy(force=True)
+
+    def find(self, subset: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """An opponent of each row, or -1. Only the CPU kernel says which row it is."""
+        return self._index.opponents(subset[None], rows)[0]
 
     def by_definition(self, subsets: Tensor, rows: Tensor) -> Tensor:
         return metrics.has_opponent(self._points, subsets, self._radius, self._metric, rows)
@@ -50,8 +54,7 @@ class Opponents:
         return found
 
     @cached_property
-    def index(self) -> Any:
-        """The CPU kernel, which alone says which row the opponent is."""
+    def _index(self) -> Any:
         from torchbelief.kernels.neighbors_cpu import Index
 
         return Index(*self._table, self._radius * metrics.CLOSED, self._metric)

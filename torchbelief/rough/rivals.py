@@ -1,4 +1,4 @@
-"""A stand-in for a wide neighborhood system, on which a search is cheap."""
+"""Each row's nearest opponents, and a stand-in for a wide system that compares only those."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torchbelief.kernels.distances_cpu import distances
 from torchbelief.rough.systems import System
 
-_CELLS_PER_CALL = 2**21
+_CELLS_PER_CALL = 2**19
 
 
 def to_opponents(
@@ -25,7 +25,8 @@ def to_opponents(
     size = max(1, _CELLS_PER_CALL // len(labels))
     for own in np.split(rows, range(size, len(rows), size)):
         found = distances(values, nominal, everything, metric, own, far)[0]
-        yield np.where(labels[own, None] == labels, np.inf, found)
+        np.putmask(found, labels[own, None] == labels, np.inf)
+        yield found
 
 
 class Rivals(System):
