@@ -26,7 +26,8 @@ seeds = st.integers(0, 2**32 - 1)
 def backend(request):
     """Every test of a module that has this fixture runs both ways."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_fused, "_CELLS_BEFORE_LOADING", 0 if request.param == "kernels" else np.inf)
+        if request.param != "kernels":
+            patch.setattr(_fused, "_DTYPES", {})
         yield request.param
 
 
@@ -247,13 +248,6 @@ def test_er_rule_spans_dempster_and_combine(tensor, seed):
 def test_bad_shares(tensor, weight, reliability, name):
     with pytest.raises(ValueError, match=f"{name} must lie between 0 and 1"):
         er_rule(tensor([[0.5, 0.5]] * 2), [1, weight], [1, reliability])
-
-
-def test_only_much_work_loads_the_kernels(monkeypatch):
-    monkeypatch.setattr(_fused, "_CELLS_BEFORE_LOADING", 10 * _fused._CELLS_PER_CALL)
-    monkeypatch.setattr(_fused, "_cells_asked", 0)
-    answers = [_fused.join(torch.zeros(2, 3)) for _ in range(12)]
-    assert [answer is not None for answer in answers] == [False] * 9 + [True] * 3
 
 
 def test_utility_and_discount(tensor):

@@ -101,10 +101,7 @@ def test_public_functions_equal_loops(tensor, matching):
 @pytest.mark.parametrize(
     ("n_rules", "n_attributes", "n_grades"), [(1, 1, 2), (70, 45, 5), (9, 2, 130)]
 )
-def test_the_matching_kernel_follows_the_definition(
-    monkeypatch, matching, n_rules, n_attributes, n_grades
-):
-    monkeypatch.setattr(_fused, "_CELLS_BEFORE_LOADING", 0)
+def test_the_matching_kernel_follows_the_definition(matching, n_rules, n_attributes, n_grades):
     torch.manual_seed(0)
     values, grid = torch.rand(n_rules + 12, n_attributes), torch.linspace(0, 1, n_grades)
     values[::5, -1] = torch.nan

@@ -13,25 +13,16 @@ from torch import Tensor
 
 from torchbelief.evidence._checks import sum_slack
 from torchbelief.evidence.belief import Belief
+from torchbelief.kernels import under_transform
 
-# Loading Numba takes half a second, so a program must first ask for this much work in all.
-_CELLS_BEFORE_LOADING = 2**24
-_CELLS_PER_CALL = 2**14  # what any call costs torch
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
 _NO_ROWS = np.empty((0, 0))
-_cells_asked = 0
 
 
-def _suits(first: Tensor, *others: Tensor, repeats: int = 1) -> bool:
-    """Also counts the work: so many passes over `first`."""
-    global _cells_asked
-    if first.dtype not in _DTYPES or torch._C._are_functorch_transforms_active():
+def _suits(first: Tensor, *others: Tensor) -> bool:
+    if first.dtype not in _DTYPES or under_transform():
         return False
-    for own in first, *others:
-        if own.requires_grad or not (own.is_cpu and own.numel()):
-            return False
-    _cells_asked += first.numel() * repeats + _CELLS_PER_CALL
-    return _cells_asked > _CELLS_BEFORE_LOADING and torch.autograd.forward_ad._current_level < 0
+    return all(own.is_cpu and own.numel() and not own.requires_grad for own in (first, *others))
 
 
 @cache
@@ -115,7 +106,7 @@ def log_match(
 ) -> Tensor | None:
     """Gaussian matching. In float64, torch's matrix product does as well."""
     given = antecedents, weights, *([sigma] if isinstance(sigma, Tensor) else [])
-    if inputs.dtype != torch.float32 or not _suits(inputs, *given, repeats=len(antecedents) // 16):
+    if inputs.dtype != torch.float32 or not _suits(inputs, *given):
         return None
     scales = weights.numpy() * (-0.5 / float(sigma) ** 2)
     found = _kernels("matching_cpu").log_match(

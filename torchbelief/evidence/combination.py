@@ -190,13 +190,22 @@ def combine_adjacent(
     grade, fraction, counts : Tensors of shape (K,) or (Q, K)
         Belief `fraction` goes to ``grade + 1``, and the rest to `grade`.
     """
-    odds = weights / (1 - weights).clamp(min=torch.finfo(weights.dtype).eps)
-    grade = grade.expand_as(weights)
-    support = weights.new_zeros(len(weights), n_grades)
+    least = torch.finfo(weights.dtype).eps
+
+    def by_grade(terms: Tensor, grade: Tensor, factors: Tensor) -> Tensor:
+        if grade.ndim == 1 and 2 * n_grades <= len(terms):  # then a matrix product is quicker
+            return terms @ factors.new_zeros(len(grade), n_grades).scatter_(
+                1, grade[:, None], factors[:, None]
+            )
+        return terms.new_zeros(len(terms), n_grades).scatter_add(
+            1, grade.expand_as(terms), factors * terms
+        )
+
     if fraction is None:
-        return from_support(support.scatter_add(1, grade, counts * odds.log1p()))
-    support = support.scatter_add(1, grade, counts * (odds * (1 - fraction)).log1p())
-    return from_support(support.scatter_add(1, grade + 1, counts * (odds * fraction).log1p()))
+        return from_support(by_grade((weights * (least - 1)).log1p(), grade, -counts))
+    odds = weights / (1 - weights).clamp(min=least)
+    lower, upper = ((odds * belief).log1p() for belief in (1 - fraction, fraction))
+    return from_support(by_grade(lower, grade, counts) + by_grade(upper, grade + 1, counts))
 
 
 def from_support(support: Tensor) -> Belief[Tensor]:

@@ -1,7 +1,16 @@
 """Private fused replacements for hot functions: Numba on the CPU, Triton on CUDA.
 
-Nothing is imported here, so that each compiler loads only when its device is used.
+No kernel is imported here, so that each compiler loads only when its device is used.
 """
+
+import torch
+
+
+def under_transform() -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work. No kernel serves those."""
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
 
 
 def use_kernel(backend: str, obstacle: str | None) -> bool:

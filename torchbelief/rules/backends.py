@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchbelief.kernels import under_transform
+
 NO_GRADIENTS = "it has no gradients; call the module under torch.no_grad()"
 
 
@@ -18,7 +20,7 @@ def obstacle(rows: Tensor, dtype: torch.dtype | None, cuda: bool = False) -> str
     """What stops any kernel. `dtype` is the module's, unless its kernel serves all."""
     if dtype not in (None, torch.float32):
         return "it needs dtype float32"
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if under_transform():
         return "it serves neither torch.func nor forward-mode derivatives"
     if not (rows.is_cpu or (cuda and rows.is_cuda)):
         return f"there is no kernel for device {rows.device}"

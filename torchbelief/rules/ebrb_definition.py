@@ -94,8 +94,8 @@ class Definition:
     def _scores(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log activations and distances, both (Q, R), and which rows took the second pass."""
         module, inputs = self._module, (*self._module.encode(rows), weights)
-        log_match, distance = self._rules.log_match(*inputs, self.sigma)
         if module.activation == "dynamic":
+            log_match, distance = self._rules.log_match(*inputs, self.sigma)
             top_grade = (
                 self._grade if self._fraction is None else self._grade + (self._fraction > 0.5)
             )
@@ -103,7 +103,7 @@ class Definition:
                 log_match, self.log_weight, module.counts, top_grade, module.n_grades
             )
         else:
-            score = log_match + self.log_weight
+            score, distance = self._rules.log_match(*inputs, self.sigma, self.log_weight)
         score = cut_off(score, module.min_activation)
         if module.second_pass is None or not module.can_fire_nothing:
             return score, distance, rows.new_zeros(len(rows), dtype=torch.bool)
@@ -117,8 +117,8 @@ class Definition:
         return keep_strongest(score, module.counts[rules], module.second_pass or 1)
 
     def _combine(self, score: Tensor, rules: Tensor | slice) -> Belief[Tensor]:
-        counts, n_grades = self._module.counts[rules], self._module.n_grades
+        module, counts = self._module, self._module.counts[rules]
         fraction = None if self._fraction is None else self._fraction[rules]
-        return combine_adjacent(
-            share_out(score, counts), self._grade[rules], fraction, counts, n_grades
-        )
+        copied = module.memo.get("copied", lambda: bool(module.counts.max() > 1), module.counts)
+        shares = share_out(score, counts) if copied or module.can_fire_nothing else score.softmax(1)
+        return combine_adjacent(shares, self._grade[rules], fraction, counts, module.n_grades)

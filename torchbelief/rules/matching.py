@@ -163,7 +163,7 @@ class Antecedents:
         for index, rule_codes in enumerate(self._codes_by_attribute):
             differs = codes[:, index, None] != rule_codes
             distance.addcmul_(differs, categorical[:, index, None], value=MISMATCH)
-        return distance.clamp(min=0)
+        return distance.relu_()
 
     def distance_to(self, vectors: Tensor, codes: Tensor, weights: Tensor, rules: Tensor) -> Tensor:
         """`distance` to K chosen rules per query, (Q, K)."""
@@ -182,13 +182,19 @@ class Antecedents:
         return norms.addmm_(own, self.vectors[:, attribute].T, alpha=-2)
 
     def log_match(
-        self, vectors: Tensor, codes: Tensor, weights: Tensor, sigma: float | Tensor
+        self,
+        vectors: Tensor,
+        codes: Tensor,
+        weights: Tensor,
+        sigma: float | Tensor,
+        bias: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Log matching degrees, and `distance`; both (Q, R)."""
+        """Log matching degrees plus `bias` (R,), and `distance`; both (Q, R)."""
         distance = self.distance(vectors, codes, weights)
         if self.matching in GAUSSIAN_MATCHINGS:
-            return log_similarity(distance, self.matching, sigma), distance
-        log_match = torch.zeros_like(distance)
+            rate = log_similarity(distance.new_ones(()), self.matching, sigma)
+            return distance * rate if bias is None else bias.addcmul(distance, rate), distance
+        log_match = torch.zeros_like(distance) if bias is None else bias.expand_as(distance)
         excluded = torch.zeros_like(distance, dtype=torch.bool)
         for attribute, weight in enumerate(weights.T[..., None]):
             squared = self.squared_distance(vectors, codes, attribute)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchbelief.kernels import under_transform
+
 Value = TypeVar("Value")
 
 
@@ -18,7 +20,7 @@ class Memo:
 
     def get(self, name: str, build: Callable[[], Value], *sources: Any) -> Value:
         """What `build` gave for the same `sources`: buffers, parameters or plain values."""
-        if torch._C._are_functorch_transforms_active():  # its tensors must not outlive it
+        if under_transform():  # its tensors must not outlive it
             return build()
         marks, value = self._entries.get(name, (None, None))
         if marks is None or not all(map(_unchanged, sources, marks)):
