@@ -197,6 +197,13 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\| +(torch|numpy|pandas|sklearn|numba)$", result.stderr, re.MULTILINE)
 
 
+def test_a_command_imports_only_its_models_family(run):
+    command = [sys.executable, "-X", "importtime", "-m", "torchbelief", "rules", "model"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert " THEN " in result.stdout
+    assert not re.search(r"\| +(numba|torchbelief\.(psl|rough)\.\w+)$", result.stderr, re.MULTILINE)
+
+
 def test_cpsl_with_hand_rules(run, tmp_path):
     (tmp_path / "hand.psl").write_text("1: soil(S, 'sand') -> Class(S, 'dry') ^2")
     run("fit plots.csv --target state --rules hand.psl --output m")

@@ -12,6 +12,7 @@ from reference import assert_close, fold
 from sklearn.model_selection import cross_val_score
 
 import torchbelief as tb
+from torchbelief.tables import delimited, rule_sheet
 
 PUMP = """\
 rule,if heat,if oil,then fine,then worn,weight
@@ -254,6 +255,18 @@ def test_data_must_suit_the_table(pumps):
         model.set_params(frozen=["Z"]).fit(X, y)
     with pytest.raises(ValueError, match="a regression needs each grade's value"):
         tb.BRBRegressor.from_table(table(PUMP))
+
+
+def test_a_table_past_the_limit_of_cells_is_refused_unread(tmp_path, monkeypatch):
+    cells = np.broadcast_to(np.int8(0), (10_000_001, 5))
+    with pytest.raises(ValueError, match="the rule table has over 50,000,000 cells"):
+        tb.BRBClassifier.from_table(pd.DataFrame(cells, copy=False))
+    # The last row is of another length, which reading on would report instead.
+    monkeypatch.setattr(rule_sheet, "_MOST_CELLS", 100)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 100)
+    (path := tmp_path / "rules.csv").write_text(PUMP + "E,hot,,0,1,\n" * 500 + "F,hot\n")
+    with pytest.raises(ValueError, match=r"rules\.csv has over 100 cells"):
+        tb.BRBClassifier.from_table(path)
 
 
 @given(st.data(), st.sampled_from([(tb.BRBClassifier, PUMP), (tb.CompactBRBClassifier, SHORT)]))

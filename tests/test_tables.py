@@ -215,6 +215,36 @@ def test_batches_join_to_the_whole(tmp_path_factory, size, seed):
 
 
 @pytest.mark.parametrize(
+    ("row", "last"),
+    [
+        ("7,2.5,03:00,x", [7, 2.5, "03:00", "x"]),
+        ("007,2.5,late,x", ["007", 2.5, "late", "x"]),
+        (" 007,2.5,late,x", ["007", 2.5, "late", "x"]),
+        ("7.5,2,late,x", [7.5, 2, "late", "x"]),
+        ("NA,-nan,late, x ", [-1, -1, "late", "x"]),
+        ("NA,NA,,", [-1, -1, -1, -1]),
+        (",,,", [1, 0.5, "early", "y"]),
+        ("n,v,time,k", [1, 0.5, "early", "y"]),
+        ("# the end", [1, 0.5, "early", "y"]),
+    ],
+)
+def test_a_late_row_is_read_like_an_early_one(read, monkeypatch, row, last):
+    monkeypatch.setattr(delimited, "_PART_CHARACTERS", 1000)
+    monkeypatch.setattr(delimited, "_PART_CHARACTERS_PER_COLUMN", 1)
+    table = read("n,v,time,k\n" + "1,0.5,early,y\n" * 300 + row)
+    assert len(table) == 300 + (last[2] != "early")
+    assert table.iloc[-1].astype(object).fillna(-1).tolist() == last
+
+
+def test_late_faults_among_plain_numbers(read):
+    assert len(read("0,1\n" + "5,0.5\n" * 300 + "0,1\n", header=True)) == 300
+    with pytest.raises(ValueError, match="'0x1F' in column 'n', row 300"):
+        read("n,v\n" + "1,0.5\n" * 300 + "0x1F,2\n")
+    with pytest.raises(ValueError, match="a quote opens in row 300"):
+        read("v,k\n" + "0.5,x\n" * 300 + '1,"y\n2,z\n')
+
+
+@pytest.mark.parametrize(
     ("name", "cells", "left_out"),
     [
         *[(name, [1, 2], True) for name in ("ID", "pump_id", "PassengerId", "Serial No.", "编号")],

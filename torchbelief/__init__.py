@@ -31,28 +31,36 @@ __all__ = [
 
 if TYPE_CHECKING:
     from torchbelief import evidence, plot, psl, rough, rules
-    from torchbelief.estimators import (
-        BRBClassifier,
-        BRBRegressor,
-        CloudClassifier,
-        CompactBRBClassifier,
-        CompactBRBRegressor,
-        CPSLClassifier,
-        Discretizer,
-        EBRBClassifier,
-        EBRBRegressor,
-        NeighborhoodReducer,
-        RoughReducer,
-        RoughRuleClassifier,
-    )
+    from torchbelief.estimators.cloud import CloudClassifier
+    from torchbelief.estimators.compact import CompactBRBClassifier, CompactBRBRegressor
+    from torchbelief.estimators.cpsl import CPSLClassifier
+    from torchbelief.estimators.discretizer import Discretizer
+    from torchbelief.estimators.ebrb import EBRBClassifier, EBRBRegressor
+    from torchbelief.estimators.grid import BRBClassifier, BRBRegressor
+    from torchbelief.estimators.reducers import NeighborhoodReducer, RoughReducer
+    from torchbelief.estimators.rough_rules import RoughRuleClassifier
     from torchbelief.evidence import Belief
     from torchbelief.ranks import data_parallel
     from torchbelief.store import load, save
     from torchbelief.tables import read_table
 
 # torch and scikit-learn take seconds to import, so each name loads on first use.
+_ESTIMATORS = {
+    "BRBClassifier": "grid",
+    "BRBRegressor": "grid",
+    "CPSLClassifier": "cpsl",
+    "CloudClassifier": "cloud",
+    "CompactBRBClassifier": "compact",
+    "CompactBRBRegressor": "compact",
+    "Discretizer": "discretizer",
+    "EBRBClassifier": "ebrb",
+    "EBRBRegressor": "ebrb",
+    "NeighborhoodReducer": "reducers",
+    "RoughReducer": "reducers",
+    "RoughRuleClassifier": "rough_rules",
+}
 _PACKAGE_OF = {
-    **{name: "estimators" for name in __all__ if name[0].isupper()},
+    **{name: f"estimators.{module}" for name, module in _ESTIMATORS.items()},
     "Belief": "evidence",
     "data_parallel": "ranks",
     "load": "store",

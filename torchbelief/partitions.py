@@ -30,6 +30,12 @@ def client_for(table: Any) -> Any:
         return None
 
 
+def check_rows_apart(model: Any, remedy: str) -> None:
+    """A table can be answered in parts only if no row's answer depends on another's."""
+    if model._joins_rows:
+        raise ValueError(f"this model's rows inform each other, so {remedy}")
+
+
 def per_partition(method: Method) -> Method:
     """Given a dask DataFrame, an estimator's method returns a lazy one with the same index."""
 
@@ -41,8 +47,7 @@ def per_partition(method: Method) -> Method:
 
         if not hasattr(X, "columns"):
             raise TypeError("pass a dask DataFrame; dask.dataframe.from_dask_array makes one")
-        if self._joins_rows:
-            raise ValueError("this model's rows inform each other, so predict on X.compute()")
+        check_rows_apart(self, "predict on X.compute()")
         # The graph must not change when the estimator is fitted again.
         model, name = copy.deepcopy(self), method.__name__
         model.__dict__.update({"verbose": False} if hasattr(model, "verbose") else {})

@@ -1,5 +1,7 @@
 """The command line. Each command imports its work when it runs, so that --help is instant."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -25,6 +27,8 @@ from torchbelief.cli.options import (
     TaskOption,
     with_table_options,
 )
+
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 app = typer.Typer(
     add_completion=False,
@@ -85,11 +89,11 @@ def predict(
     reading: Any,
 ) -> None:
     """Print each row's prediction, ignorance and beliefs, as CSV."""
-    from torchbelief.cli import answers
+    from torchbelief.cli import opening, prediction
 
     _check_output(output, model, table)
-    estimator = answers.open_model(model, device)
-    answers.predict(estimator, table, answers.reading_for(estimator, reading), output, scheduler)
+    estimator = opening.open_model(model, device)
+    prediction.predict(estimator, table, opening.reading_for(estimator, reading), output, scheduler)
 
 
 @app.command()
@@ -137,17 +141,18 @@ def rules(
     output: Output = None,
 ) -> None:
     """Print a model's rules."""
-    from torchbelief.cli import answers
+    from torchbelief.cli import listing, opening
 
     _check_output(output, model)
     if as_table + as_psl + bool(limit) > 1:
         raise ValueError("--table and --psl each hold the whole model, and take no --limit")
+    estimator = opening.open_model(model, "cpu")
     if as_psl:
-        answers.program(answers.open_model(model, "cpu"), output)
+        listing.program(estimator, output)
     elif as_table:
-        answers.rule_table(answers.open_model(model, "cpu"), output)
+        listing.rule_table(estimator, output)
     else:
-        answers.rules(answers.open_model(model, "cpu"), limit, output)
+        listing.rules(estimator, limit, output)
 
 
 @app.command()
@@ -162,10 +167,10 @@ def explain(
     reading: Any,
 ) -> None:
     """Show one row's answer and the rules behind it."""
-    from torchbelief.cli import answers
+    from torchbelief.cli import explanation, opening
 
-    estimator = answers.open_model(model, device)
-    answers.explain(estimator, table, answers.reading_for(estimator, reading), row, top)
+    estimator = opening.open_model(model, device)
+    explanation.explain(estimator, table, opening.reading_for(estimator, reading), row, top)
 
 
 @app.command()
@@ -182,12 +187,12 @@ def report(
     reading: Any,
 ) -> None:
     """Write one HTML page with scores, rules, plots and the rows of highest ignorance."""
-    from torchbelief.cli import answers, reporting
+    from torchbelief.cli import opening, reporting
 
     _check_output(output, model, table)
-    estimator = answers.open_model(model, device)
+    estimator = opening.open_model(model, device)
     reporting.report(
-        estimator, model, table, target, answers.reading_for(estimator, reading), output
+        estimator, model, table, target, opening.reading_for(estimator, reading), output
     )
 
 
@@ -287,6 +292,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Imports make a million objects that live to the end. Searching them for garbage, on the way
+    # and at exit, would take a third of a short command's time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # As an exception, a request to stop removes a half-written file.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -301,3 +311,4 @@ def main() -> None:
         sys.exit(f"error: {error.format_message()} See --help.")
     finally:
         signal.signal(signal.SIGTERM, before)
+        gc.set_threshold(*thresholds)

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from torchbelief.extras import needs
+from torchbelief.partitions import check_rows_apart
 from torchbelief.tables import formats
 from torchbelief.tables.options import Reading
 from torchbelief.tables.reading import retyped
@@ -41,8 +42,7 @@ def answers(model: Any, path: Path, reading: Reading, address: str) -> Iterator[
     check_exists(path)
     if not formats.is_parquet(path):
         raise ValueError(f"--scheduler needs a Parquet file or folder, and {path} is neither")
-    if model._joins_rows:
-        raise ValueError("this model's rows inform each other, so it cannot use --scheduler")
+    check_rows_apart(model, "it cannot use --scheduler")
     parts = formats.parquet_parts(path)
     with connected(address) as client:
         # As a task, the model is made again if its worker is lost.

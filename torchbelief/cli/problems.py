@@ -1,17 +1,16 @@
 """From a file and options to a table to learn from, and its target."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from sklearn.base import is_regressor
 
-from torchbelief.cli.messages import note, plain
+from torchbelief.cli.messages import note, notes_on
 from torchbelief.estimators.grid import GridEstimator
 from torchbelief.tables.columns import Columns, Lookup, listing
 from torchbelief.tables.options import Reading
-from torchbelief.tables.reading import read_batches, read_head
+from torchbelief.tables.reading import TableFile
 from torchbelief.tables.unlearnable import is_identifier, why_unlearnable
 
 # Whole numbers with at most this many values are taken for classes.
@@ -25,14 +24,11 @@ class Problem(NamedTuple):
     split_by: pd.Series | None
 
 
-def read_whole(path: Path, reading: Reading, quiet: bool = False) -> pd.DataFrame:
-    notes: list[str] = []
-    try:
-        (table,) = read_batches(path, reading, notes, whole=True)
-    finally:
-        for text in [] if quiet else notes:
-            note(plain(f"{path}: {text}"))
-    return table
+def read_rows(file: TableFile, **kinds: list[str]) -> pd.DataFrame:
+    (table,) = file.batches(whole=True, **kinds)
+    if table.empty:
+        raise ValueError(f"{file.path} has no rows")
+    return table.rename(columns=str)
 
 
 def find_column(names: list[str], name: str, option: str, path: Path) -> str:
@@ -57,26 +53,22 @@ def read_problem(
     if expert is not None:
         task = "regression" if is_regressor(expert) else "classification"
     reading = Reading(**options, worded=worded_columns(expert))
-    names = list(head := read_head(path, reading))
-    target = find_column(names, target, "--target", path)
-    split_by = split_by and find_column(names, split_by, "the splitting column", path)
-    drop, keep, categorical, numeric = (
-        [find_column(names, name, f"--{option}", path) for name in choices.get(option, [])]
-        for option in ("drop", "keep", "categorical", "numeric")
-    )
-    texts = [*drop, *categorical, *[target] * (task == "classification")]  # 1.1 is not 1.10
-    if expert is None:
-        texts += _identifiers(
-            head.drop(columns=[*keep, *numeric, target, *filter(None, [split_by])])
+    with notes_on(path) as notes, TableFile(path, reading, notes) as file:
+        names = list(head := file.head())
+        target = find_column(names, target, "--target", path)
+        split_by = split_by and find_column(names, split_by, "the splitting column", path)
+        drop, keep, categorical, numeric = (
+            [find_column(names, name, f"--{option}", path) for name in choices.get(option, [])]
+            for option in ("drop", "keep", "categorical", "numeric")
         )
-    else:
-        texts += [
-            own for own in _categorical(expert.columns_) if Lookup(names).find(own) is not None
-        ]
-    reading = replace(reading, as_text=texts, as_numbers=numeric)
-    table = read_whole(path, reading).rename(columns=str)
-    if table.empty:
-        raise ValueError(f"{path} has no rows")
+        texts = [*drop, *categorical, *[target] * (task == "classification")]  # 1.1 is not 1.10
+        if expert is None:
+            settled = [*keep, *numeric, target, *filter(None, [split_by])]
+            texts += _identifiers(head.drop(columns=settled))
+        else:
+            find = Lookup(names).find
+            texts += [own for own in _categorical(expert.columns_) if find(own) is not None]
+        table = read_rows(file, as_text=texts, as_numbers=numeric)
 
     for name in filter(None, (target, split_by)):
         if not all(map(pd.api.types.is_hashable, table[name][:1000])):

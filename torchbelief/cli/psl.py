@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchbelief.cli.messages import note
+from torchbelief.cli.output import emit_text
 from torchbelief.devices import as_device
 from torchbelief.files import check_destination, write_text
 from torchbelief.psl import Inference
@@ -70,11 +71,11 @@ def execute(runtime: Runtime, output: Path | None) -> None:
             write_text(str(run.learned), model_path)
     if (result := run.result) is not None:
         if options.is_on(given, _GROUND_RULES):
-            _emit(_ground_rules(result), rules_path)
+            emit_text(_ground_rules(result), rules_path)
         for name, frame in result.values.items():
             if len(frame) and (output or options.is_on(given, _RESULTS)):
                 lines = as_lines(name.upper(), frame, for_file=folder is not None)
-                _emit(lines, folder and folder / f"{name.upper()}.txt")
+                emit_text(lines, folder and folder / f"{name.upper()}.txt")
         report(
             f"{result.grounded.n_targets:,} targets, {result.grounded.n_terms:,} terms, "
             f"{result.iterations:,} iterations; objective {result.objective:.8g}, "
@@ -90,13 +91,6 @@ def execute(runtime: Runtime, output: Path | None) -> None:
 
 def _path(given: options.Given, name: str) -> Path | None:
     return Path(text) if (text := options.get(given, name)) else None
-
-
-def _emit(text: str, path: Path | None) -> None:
-    if path is None:
-        sys.stdout.write(text)
-    else:
-        write_text(text, path)
 
 
 def _ground_rules(result: Inference) -> str:

@@ -1,35 +1,35 @@
 """The `report` command."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from sklearn.base import is_regressor
 
-from torchbelief.cli.messages import note
-from torchbelief.cli.problems import find_column, read_whole
+from torchbelief.cli.messages import note, notes_on
+from torchbelief.cli.problems import find_column, read_rows
 from torchbelief.files import write_text
 from torchbelief.report.page import page
 from torchbelief.tables.columns import Lookup, as_text
 from torchbelief.tables.options import Reading
+from torchbelief.tables.reading import TableFile
 
 
 def report(
     model: Any, model_path: Path, path: Path, target: str | None, reading: Reading, output: Path
 ) -> None:
-    table = read_whole(path, reading).rename(columns=str)
-    if table.empty:
-        raise ValueError(f"{path} has no rows")
-    names, truth = list(table.columns), None
-    if target is not None:
-        target = find_column(names, target, "--target", path)
-    elif (index := Lookup(names).find(getattr(model, "target_name_", ""))) is not None:
-        target = names[index]
+    with notes_on(path) as notes, TableFile(path, reading, notes) as file:
+        names = list(file.head())
+        if target is not None:
+            target = find_column(names, target, "--target", path)
+        elif (index := Lookup(names).find(getattr(model, "target_name_", ""))) is not None:
+            target = names[index]
+        table = read_rows(file, as_numbers=[target] if target and is_regressor(model) else [])
     if target is None:
+        truth = None
         note(f"the report has no scores; --target names a column of true answers in {path}")
     elif is_regressor(model):
-        truth = read_whole(path, replace(reading, as_numbers=[target]), quiet=True)[target]
+        truth = table[target]
     else:
         truth = _as_classes(table[target], model.classes_.tolist())
     features = table if model.columns_.named or target is None else table.drop(columns=target)
@@ -45,4 +45,4 @@ def _as_classes(cells: pd.Series, classes: list[Any]) -> pd.Series:
         text = as_text(cell)
         index = find(text.removesuffix(".0")) if find(text) is None else find(text)
         spelled[cell] = text if index is None else classes[index]
-    return pd.Series([spelled.get(cell) for cell in cells], dtype=object, name=cells.name)
+    return pd.Series(list(map(spelled.get, cells.tolist())), dtype=object, name=cells.name)

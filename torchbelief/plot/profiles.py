@@ -4,10 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchbelief import estimators
-from torchbelief.estimators.compact import CompactEstimator
-from torchbelief.estimators.ebrb_base import EBRBEstimator
-from torchbelief.estimators.grid import GridEstimator
 from torchbelief.estimators.inputs import to_numpy
 from torchbelief.kernels.bits import unpack
 from torchbelief.rules import Among
@@ -23,7 +19,7 @@ class Profile(NamedTuple):
 
 def profiles(model: Any, rules: np.ndarray) -> list[Profile]:
     """Of the columns that some of the rules test."""
-    read = next(own for kind, own in _READERS.items() if isinstance(model, kind))
+    read = next(_READERS[own.__name__] for own in type(model).__mro__ if own.__name__ in _READERS)
     found = [
         Profile(model.columns_.names[index], axis, np.array(matches, float))
         for index, axis, matches in read(model, rules)
@@ -147,11 +143,12 @@ def _mined(model: Any, rules: np.ndarray) -> Any:
         yield index, axis, matches
 
 
+# By name, so that drawing one family does not import the others.
 _READERS = {
-    CompactEstimator: _compact,
-    GridEstimator: _grid,
-    EBRBEstimator: _extended,
-    estimators.CloudClassifier: _cloud,
-    estimators.RoughRuleClassifier: _rough,
-    estimators.CPSLClassifier: _mined,
+    "CompactEstimator": _compact,
+    "GridEstimator": _grid,
+    "EBRBEstimator": _extended,
+    "CloudClassifier": _cloud,
+    "RoughRuleClassifier": _rough,
+    "CPSLClassifier": _mined,
 }

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchbelief.devices import as_device
 from torchbelief.files import replacing
-from torchbelief.store.values import MODELS, Decoder, Encoder
+from torchbelief.store.values import MODELS, Decoder, Encoder, is_model
 
 FORMAT = "torchbelief"
 VERSION = 1
@@ -23,7 +23,7 @@ VERSION = 1
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator or a rule module. A failure leaves an existing file whole."""
-    if type(model) not in MODELS.values():
+    if not is_model(model):
         raise TypeError(
             f"cannot save a {type(model).__name__}; a model file holds one of {', '.join(MODELS)}"
         )
@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str], device: Any = "cpu") -> Any:
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
     try:
         model = Decoder(tensors).decode(json.loads(description))
-        if type(model) not in MODELS.values():
+        if not is_model(model):
             raise TypeError("it holds no model")
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(

@@ -9,6 +9,7 @@ import decimal
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,24 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from torchbelief import estimators, psl, rules
+import torchbelief
 from torchbelief.estimators.base import BeliefEstimator
 from torchbelief.estimators.inputs import as_dtype
 from torchbelief.tables import Columns
 
-MODELS: dict[str, Any] = {name: getattr(estimators, name) for name in estimators.__all__}
-MODELS |= {name: getattr(rules, name) for name in ("BRB", "CloudBRB", "CompactBRB", "EBRB")}
-MODELS["Model"] = psl.Model
+# Where each is found in the package. Only those that a file names are imported.
+MODELS = {name: name for name in torchbelief._ESTIMATORS}
+MODELS |= {name: f"rules.{name}" for name in ("BRB", "CloudBRB", "CompactBRB", "EBRB")}
+MODELS["Model"] = "psl.Model"
+
+
+def _model_class(name: str) -> Any:
+    return attrgetter(MODELS[name])(torchbelief)
+
+
+def is_model(value: Any) -> bool:
+    name = type(value).__name__
+    return name in MODELS and type(value) is _model_class(name)
 
 
 def _random_state(state: Any) -> np.random.RandomState:
@@ -81,7 +92,7 @@ class Encoder:
             if (array := np.asarray(value)).dtype.kind in "iufb":
                 return {"array": self._keep(torch.from_numpy(array.copy()))}
             return {"objects": self.encode(array.tolist())}
-        if type(value) in MODELS.values():
+        if is_model(value):
             return {type(value).__name__: self._encode_model(value)}
         for kind, (type_, simplify, _) in _SIMPLE.items():
             if isinstance(value, type_):
@@ -130,7 +141,7 @@ class Decoder:
         if kind == "objects":
             return pd.Series(self.decode(content), dtype=object).to_numpy(copy=True)
         if kind in MODELS:
-            return self._decode_model(MODELS[kind], content)
+            return self._decode_model(_model_class(kind), content)
         if kind not in _SIMPLE:
             raise ValueError(f"unknown kind of value {kind!r}, perhaps from a newer release")
         return _SIMPLE[kind][2](self.decode(content))

@@ -1,16 +1,31 @@
 """What the text in a file's column means: numbers, categories or gaps."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import filterfalse
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # Among numbers these are gaps too, in any letter case.
-MISSING_NUMBER = ("-", "--", ".", "\u2013", "\u2014", "na", "n/a", "nan", "none", "null")
+MISSING_NUMBER = (
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+    "na",
+    "n/a",
+    "nan",
+    "-nan",
+    "+nan",
+    "none",
+    "null",
+)
+GAPS_AMONG_NUMBERS = (*MISSING, *MISSING_NUMBER)
 _SPACES = " '\u00a0\u202f\u2019"
 # In codes this short, such as the genotypes AA, Aa and aa, letter case carries meaning.
 _LONGEST_CASED_CODE = 2
@@ -31,12 +46,34 @@ def _number_pattern(mark: str) -> str:
 _PATTERNS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
 
 
+NUMBER = re.compile("|".join(_PATTERNS.values()))
+_WHOLE_NUMBERS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,17}) )+")
+_GAPS = frozenset(GAPS_AMONG_NUMBERS)
+_MAY_START_NUMBER = "(?i)^(?:[-+\u2212.,'(0-9$€£¥]|inf|nan)"
+
+
 def is_number(text: str) -> bool:
-    return any(re.match(pattern, text) for pattern in _PATTERNS.values())
+    return bool(NUMBER.match(text))
+
+
+def plain_type(sample: Sequence[str]) -> pa.DataType | None:
+    """What a column's first cells promise: whole numbers, or numbers with a decimal point."""
+    cells = list(filterfalse(_GAPS.__contains__, sample))
+    if _WHOLE_NUMBERS.fullmatch(" ".join(cells) + " "):
+        return pa.int64()
+    with suppress(ValueError):
+        list(map(float, cells))
+        if any("." in cell and not re.match(_PATTERNS[","], cell) for cell in cells):
+            return pa.float64()
+    return None
 
 
 def _without(cells: pa.ChunkedArray, gaps: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+
+
+def _without_number_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
 
 
 def _without_unit(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -50,6 +87,20 @@ def _without_unit(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, ""))
 
 
+class NumberColumn:
+    """A column that the parser read as its `plain_type`."""
+
+    def __init__(self, name: str, numbers: pa.ChunkedArray) -> None:
+        self.name, self._numbers = name, numbers
+        self.marks = {".", ","} if pa.types.is_integer(numbers.type) else {"."}
+
+    def holds_numbers(self) -> bool:
+        return True
+
+    def as_numbers(self, mark: str | None) -> pa.ChunkedArray:
+        return self._numbers
+
+
 class TextColumn:
     """The trimmed cells of one column."""
 
@@ -59,23 +110,33 @@ class TextColumn:
         self.name, self.cells, self._first_row = name, cells, first_row
         self._missing = MISSING if missing is None else ("", *missing)
 
-    def as_text(self, categories: Collection[str] = ()) -> pa.ChunkedArray:
-        """A spelling of a gap that is among `categories` is kept."""
-        gaps = pa.array([text for text in self._missing if text not in categories], pa.string())
-        return _without(self.cells, pc.is_in(self.cells, gaps))
+    def _is_gap(self, cells: pa.ChunkedArray, categories: Collection[str] = ()) -> pa.ChunkedArray:
+        """A spelling of a gap that is among `categories` is none."""
+        gaps = [text for text in self._missing if text not in categories]
+        return pc.is_in(cells, pa.array(gaps, pa.string()))
+
+    @cached_property
+    def _counts(self) -> pa.StructArray:
+        """Each distinct cell, and its frequency."""
+        return pc.value_counts(self.cells)
 
     def _holds_codes(self) -> bool:
         """Beside EU and AS, NA is a code too."""
-        others = self.as_text().unique().drop_null()
-        is_code = pc.match_substring_regex(others, "^[A-Z]{2}$")
-        return self._missing is MISSING and len(others) > 1 and pc.all(is_code).as_py()
+        distinct = self._counts.field(0)
+        if self._missing is not MISSING or pc.index(distinct, "NA").as_py() < 0:
+            return False
+        others = distinct.filter(pc.invert(self._is_gap(distinct)))
+        return len(others) > 1 and pc.all(pc.match_substring_regex(others, "^[A-Z]{2}$")).as_py()
 
     def as_categories(self, known: Collection[str] | None) -> pa.ChunkedArray:
         """Unless the categories are `known`, a word takes its commonest letter case throughout."""
-        cells = self.as_text(known or ["NA"] * self._holds_codes())
+        cells, kept = self.cells, known or ["NA"] * self._holds_codes()
         if known is not None:
-            return cells
-        spellings, frequency = pc.value_counts(cells).flatten()
+            return _without(cells, self._is_gap(cells, kept))
+        spellings, frequency = self._counts.flatten()
+        if (gaps := self._is_gap(spellings, kept)).true_count:
+            cells = _without(cells, self._is_gap(cells, kept))
+            spellings, frequency = self._counts.filter(pc.invert(gaps)).flatten()
         spellings = spellings.take(pc.array_sort_indices(frequency, order="descending"))
         is_word = pc.greater(pc.utf8_length(spellings), _LONGEST_CASED_CODE)
         folded = pc.if_else(is_word, pc.utf8_lower(spellings), spellings)
@@ -85,7 +146,9 @@ class TextColumn:
 
     def holds_numbers(self) -> bool:
         """True also of numbers with a stray word; not of codes like 007, or 2, 3, 4, "more"."""
-        if self._clean is None and pc.all(pc.starts_with(self.as_text(), "("), min_count=1).as_py():
+        if self._only_words(self.cells[:20]) and self._only_words(self._counts.field(0)):
+            return False
+        if self._clean is None and pc.all(pc.starts_with(self._filled, "("), min_count=1).as_py():
             return False  # (1) and (2) are labels
         if self.marks:
             is_long = pc.greater(pc.binary_length(self._values), 1)
@@ -102,6 +165,15 @@ class TextColumn:
         )
         measured = n_distinct >= 8 and share >= (0.2 if n_spellings <= 3 else 0.8)
         return share >= 0.9 or measured or (n_words == 1 and len(numbers) >= 3)
+
+    def _only_words(self, cells: pa.ChunkedArray) -> bool:
+        """Whether there are cells beside the gaps, and none even starts like a number."""
+        words = _without_number_gaps(_without(cells, self._is_gap(cells)))
+        return pc.any(pc.match_substring_regex(words, _MAY_START_NUMBER)).as_py() is False
+
+    @cached_property
+    def _filled(self) -> pa.ChunkedArray:
+        return _without(self.cells, self._is_gap(self.cells))
 
     @cached_property
     def marks(self) -> set[str]:
@@ -143,8 +215,7 @@ class TextColumn:
     def _values(self) -> pa.ChunkedArray:
         if self._clean is not None and not pc.any(pc.is_nan(self._clean)).as_py():
             return self.cells
-        cells = self.as_text()
-        cells = _without(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)))
+        cells = _without_number_gaps(self._filled)
         if pc.any(pc.or_(pc.ends_with(cells, ")"), pc.ends_with(cells, "-"))).as_py():
             cells = pc.replace_substring_regex(cells, _ACCOUNTANTS_MINUS, r"-\1\2")
         return _without_unit(cells)

@@ -1,39 +1,66 @@
-"""Delimited text as columns of cells, a block of rows at a time."""
+"""Delimited text, a block of rows at a time."""
 
-import re
-from collections.abc import Iterator
-from functools import reduce
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from torchbelief.tables.columns import refuse_repeats
-from torchbelief.tables.layout import Layout, even_spaces, find_layout
+from torchbelief.tables.layout import RECORDS_TO_JUDGE, find_layout
 from torchbelief.tables.options import Reading
+from torchbelief.tables.splitting import Block, Splitter, Types
 
 MOST_CHARACTERS_IN_LINE = 2**24
 _LINES_TO_JUDGE = 2000
 _BLOCK_CHARACTERS = 2**22
+# A part stays in the cache, unless its columns would then be too short to be worth a call.
+_PART_CHARACTERS, _PART_CHARACTERS_PER_COLUMN = 2**18, 2**12
 _MOST_LINES_IN_CELL = 10_000
 
 
 class Delimited:
-    """`n_empty` counts the rows so far that had only separators."""
+    """Each way of reading starts from the first row."""
 
     def __init__(self, file: TextIO, reading: Reading) -> None:
-        self._file, self.n_empty, self.n_rows = file, 0, 0
-        lines, size = [], 0
-        for line in islice(self._lines(), reading.skip_lines, reading.skip_lines + _LINES_TO_JUDGE):
-            lines.append(line)
-            if (size := size + len(line)) > MOST_CHARACTERS_IN_LINE:
-                break
+        self._file = file
+        lines = _first(islice(self._lines(), reading.skip_lines, None))
         self.layout = find_layout(lines, reading)
         names = [name for name in self.layout.names if name]
         refuse_repeats(names, set(names))
-        self._head = "".join(lines[self.layout.first_line :])
+        self._splitter = Splitter(self.layout)
+        self._n_lines_above = reading.skip_lines + self.layout.first_line
+        self._n_judged = sum(map(len, lines[self.layout.first_line :]))
+
+    def head(self) -> Block:
+        """The cells of the rows that the layout was found from."""
+        return self._splitter.cells(next(self._texts(self._n_judged)), 0)
+
+    def blocks(self, types: Types) -> Iterator[Block]:
+        """At least one. Its columns have the `types` if it bears them out, and else are text."""
+        n_rows = 0
+        for text in self._texts(_BLOCK_CHARACTERS):
+            yield (
+                block := self._splitter.numbers(text, types) or self._splitter.cells(text, n_rows)
+            )
+            n_rows += len(block.table)
+
+    def whole(self, types: Types) -> Block:
+        size = max(_PART_CHARACTERS, _PART_CHARACTERS_PER_COLUMN * len(self.layout.names))
+        split = partial(self._splitter.numbers, types=types)
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            texts = self._texts(size)
+            first = next(texts)  # a small file starts no thread
+            others = pool.map(split, texts) if types else []
+            found = [split(first), *others]
+        blocks = [own for own in found if own is not None]
+        if len(blocks) < len(found):
+            blocks = list(self.blocks({}))
+        tables, n_empty = zip(*blocks, strict=True)
+        return Block(pa.concat_tables(tables), sum(n_empty))
 
     def _lines(self) -> Iterator[str]:
         while line := self._file.readline(MOST_CHARACTERS_IN_LINE + 1):
@@ -41,77 +68,27 @@ class Delimited:
                 raise ValueError(f"a line has over {MOST_CHARACTERS_IN_LINE:,} characters")
             yield line
 
-    def blocks(self) -> Iterator[list[pa.ChunkedArray]]:
-        """At least one, of trimmed cells."""
-        rest = iter(lambda: self._file.read(_BLOCK_CHARACTERS), "")
-        for text in chain([self._head + next(rest, "")], rest):
-            parts, n_quotes = [text], text.count('"')
+    def _texts(self, size: int) -> Iterator[str]:
+        """At least one, of whole rows."""
+        self._file.seek(0)
+        deque(islice(self._lines(), self._n_lines_above), maxlen=0)
+        rest = iter(partial(self._file.read, size), "")
+        for text in chain([next(rest, "")], rest):
+            parts, n_quotes = [text], text.count('"') if '"' in text else 0
             for line in islice(self._lines(), _MOST_LINES_IN_CELL):  # on to the end of a row
                 parts.append(line)
                 if not (n_quotes := n_quotes + line.count('"')) % 2:
                     break
-            yield self._filled([_trim(own) for own in self._split("".join(parts)).columns])
-
-    def _split(self, body: str) -> pa.Table:
-        separator, positions = self.layout.separator, [*map(str, range(len(self.layout.names)))]
-        body = even_spaces(body) if separator == " " else body
-        # An open quote would silently swallow the rows after it, and this last one with them.
-        last_row, wrong = separator.join(positions), []
-
-        def judge(row: pyarrow.csv.InvalidRow) -> str:
-            if row.text.strip(f" \t\x1a{separator}") and not row.text.startswith("# "):
-                wrong.append(row)
-            return "error" if wrong else "skip"
-
-        content = f"{body}\n{last_row}\n".encode()
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(content),
-                pyarrow.csv.ReadOptions(
-                    column_names=positions, block_size=len(content), use_threads=False
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, newlines_in_values=True, invalid_row_handler=judge
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-            )
-        except pa.ArrowInvalid:
-            if not wrong:
-                raise
-            raise ValueError(_describe(wrong[0], self.layout, last_row)) from None
-        if table.slice(len(table) - 1).to_pylist() != [
-            dict(zip(positions, positions, strict=True))
-        ]:
-            row = self.n_rows + len(table) - 1
-            raise ValueError(f"a quote opens in row {row} (counted from 0) and never closes")
-        return table.slice(0, len(table) - 1)
-
-    def _filled(self, cells: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-        """Without empty rows, and the header again where files were joined."""
-        if len(cells) > 1:
-            keep = reduce(pc.or_, (pc.not_equal(column, "") for column in cells))
-            self.n_empty += len(keep) - pc.sum(keep, min_count=0).as_py()
-            if pc.any(pc.equal(cells[-1], self.layout.names[-1])).as_py():
-                differs = map(pc.not_equal, cells, self.layout.names)
-                keep = pc.and_(keep, reduce(pc.or_, differs))
-            if not pc.all(keep).as_py():
-                cells = [column.filter(keep) for column in cells]
-        self.n_rows += len(cells[0])
-        return cells
+            yield "".join(parts)
 
 
-def _describe(row: pyarrow.csv.InvalidRow, layout: Layout, last_row: str) -> str:
-    shown = re.split("[\r\n]", row.text)[0][:100]
-    if row.text.rstrip().endswith(f"\n{last_row}"):
-        return f"a quote opens in the row {shown!r} and never closes"
-    return (
-        f"the row {shown!r} has {row.actual_columns} cells where the table has "
-        f"{row.expected_columns}, separated by {layout.separator!r}; mend it, or set --separator "
-        "or --skip-lines"
-    )
-
-
-def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pc.any(pc.starts_with(cells, " ")).as_py():  # the parser keeps quotes that follow a space
-        cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
-    return pc.utf8_trim_whitespace(cells)
+def _first(lines: Iterable[str]) -> list[str]:
+    """Enough for the records that are judged. Only a quote can make one span lines."""
+    first, size, n_filled, is_quoted = [], 0, 0, False
+    for line in islice(lines, _LINES_TO_JUDGE):
+        first.append(line)
+        size, n_filled = size + len(line), n_filled + bool(line.strip(" \t\r\n;|,"))
+        is_quoted = is_quoted or '"' in line
+        if size > MOST_CHARACTERS_IN_LINE or (n_filled > RECORDS_TO_JUDGE and not is_quoted):
+            break
+    return first

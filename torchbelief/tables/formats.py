@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +27,31 @@ def is_parquet(path: Path) -> bool:
 
 
 def parquet_parts(path: Path) -> list:
-    """The row groups of a file, or of a folder's files with part.2 before part.10."""
-    import pyarrow.dataset
-
-    dataset = pyarrow.dataset.dataset(path.resolve(), format="parquet", partitioning="hive")
-    if not dataset.files:
-        raise ValueError("it is a folder without Parquet files")
-    files = sorted(
-        dataset.get_fragments(), key=lambda own: re.sub(r"\d+", lambda n: n[0].zfill(20), own.path)
-    )
+    """The row groups of a file, or of a folder's files."""
+    dataset = _dataset(path)
+    files = list(dataset.get_fragments())
     parts = [part for file in files for part in file.split_by_row_group()] or files[:1]
     return [(part, dataset.schema) for part in parts]
+
+
+def parquet_tables(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
+    if whole:
+        yield _as_frame(_dataset(path).to_table())
+    else:
+        yield from chain.from_iterable(map(parquet_batches, parquet_parts(path)))
+
+
+def _dataset(path: Path) -> Any:
+    """With part.2 before part.10."""
+    import pyarrow.dataset
+
+    found = pyarrow.dataset.dataset(path.resolve(), format="parquet", partitioning="hive")
+    if not found.files:
+        raise ValueError("it is a folder without Parquet files")
+    files = sorted(
+        found.get_fragments(), key=lambda own: re.sub(r"\d+", lambda n: n[0].zfill(20), own.path)
+    )
+    return pyarrow.dataset.FileSystemDataset(files, found.schema, found.format, found.filesystem)
 
 
 def parquet_batches(part: tuple) -> Iterator[pd.DataFrame]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from torchbelief.tables.cells import MISSING, MISSING_NUMBER, is_number
+from torchbelief.tables.cells import MISSING, MISSING_NUMBER, NUMBER, is_number
 
 _ROWS_TO_PROFILE, _MOST_TITLES = 30, 40
 _FAILED_READING = re.compile(r"(?i)#.*|err(or)?\d*|fail(ed)?|fault|bad|invalid|ov(e?r)?f(low)?")
@@ -20,11 +20,14 @@ class Record(NamedTuple):
 
     @property
     def width(self) -> int:
-        return max(index for index, cell in enumerate(self.cells) if cell) + 1
+        width = len(self.cells)
+        while not self.cells[width - 1]:
+            width -= 1
+        return width
 
     @property
     def n_filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 class Body:
@@ -35,8 +38,10 @@ class Body:
         self.numbers: dict[int, list[str]] = {}
         columns = zip_longest(*self.rows[:_ROWS_TO_PROFILE], fillvalue="")
         for index, cells in enumerate(islice(columns, width)):
-            numbers = [cell for cell in cells if is_number(cell)]
-            if 2 * len(numbers) > sum(cell not in MISSING for cell in cells):
+            numbers = list(filter(NUMBER.match, cells))
+            if len(numbers) == len(cells) or 2 * len(numbers) > sum(
+                cell not in MISSING for cell in cells
+            ):
                 self.numbers[index] = numbers
 
     def above_numbers(self, cells: list[str]) -> dict[int, str]:
@@ -52,9 +57,9 @@ class Body:
 def find_header(records: list[Record]) -> int:
     """The first record that is as wide as the table and mostly filled, and is no title."""
     last_block = max((i for i, own in enumerate(records[:-1]) if own.after_gap), default=0)
+    widths = [own.width for own in records]
     usual = max(
-        Counter(own.width for own in reversed(part)).most_common(1)[0][0]
-        for part in (records, records[last_block:])
+        Counter(reversed(own)).most_common(1)[0][0] for own in (widths, widths[last_block:])
     )
     in_use = sum(any(any(own.cells[i : i + 1]) for own in records) for i in range(usual))
 
@@ -110,6 +115,8 @@ def looks_like_data(cells: list[str], below: list[Record]) -> bool:
 
 def holds_units(cells: list[str], below: list[Record], dashes_too: bool) -> bool:
     """Whether it has only words above the numbers. One alone must be in brackets."""
+    if re.match(r"[+-]?\.?[0-9]", cells[0]) and 0 in Body(below, 1).numbers and is_number(cells[0]):
+        return False  # as in most files, which spares a look at every column
     body = Body(below, len(cells))
     above = list(body.above_numbers(cells).values())
     if len(above) > 1 and set(cells) <= {"-", ""}:

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from torchbelief.tables.options import Reading
 
 # On a tie the earlier wins: a comma may be a decimal mark, but a tab or a semicolon hardly is.
 _SEPARATORS = "\t;|,"
-_RECORDS_TO_JUDGE = 200
+RECORDS_TO_JUDGE = 200
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 
 
@@ -23,6 +24,7 @@ class Layout(NamedTuple):
     names: list[str]  # one for each cell of a row; some may be empty
     first_line: int  # of the rows, counted from 0
     notes: list[str]
+    rows: list[list[str]]  # some of the first
 
 
 def even_spaces(text: str) -> str:
@@ -33,8 +35,11 @@ def even_spaces(text: str) -> str:
 def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
     hint = _HINT.fullmatch(lines[0].strip()) if lines else None
     first = 1 if hint else 0
-    separator = reading.separator or (hint[1] if hint else _separator(lines, reading.decimal))
-    if not (records := _records(lines, first, separator)):
+    records_of = cache(partial(_records, lines))
+    separator = reading.separator or (
+        hint[1] if hint else _separator(lines, records_of, reading.decimal)
+    )
+    if not (records := records_of(first, separator)):
         raise ValueError("it is empty")
     known = reading.like.names if reading.like is not None and reading.like.named else []
     named = [index for index, own in enumerate(records[:20]) if known and _has(own.cells, known)]
@@ -66,7 +71,8 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
         )
 
     # A header and its rows may differ in their trailing separators.
-    lengths = Counter(len(own.cells) for own in records if own.end > line)
+    rows = [own.cells for own in records if own.end > line]
+    lengths = Counter(map(len, rows))
     n_cells = lengths.most_common(1)[0][0] if lengths else len(names)
     if not any(names[n_cells:]):
         names = (names + [""] * n_cells)[:n_cells]
@@ -76,7 +82,7 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
                 f"it has {len(names)} columns, but {len(reading.names)} names are given"
             )
         names[: len(reading.names)] = reading.names
-    return Layout(separator, names, line, notes)
+    return Layout(separator, names, line, notes, [own for own in rows if len(own) == len(names)])
 
 
 def _has(cells: list[str], names: list[str]) -> bool:
@@ -99,17 +105,20 @@ def _made_up_names(rows: list[Record], known: list[str]) -> list[str]:
     return [f"column{i + 1}" * any(any(own.cells[i : i + 1]) for own in rows) for i in range(width)]
 
 
-def _separator(lines: Sequence[str], decimal: str | None) -> str:
+def _separator(
+    lines: Sequence[str], records_of: Callable[[int, str], list[Record]], decimal: str | None
+) -> str:
     """The one that cuts most records into equally many cells."""
-    filled = [line.strip() for line in lines[:_RECORDS_TO_JUDGE] if line.strip()]
+    filled = [line.strip() for line in lines[:RECORDS_TO_JUDGE] if line.strip()]
     may_be_one = any("," in line for line in filled) and all(map(is_number, filled[1:]))
     if may_be_one and not re.search("[;|\t]" if decimal == "," else "[,;|\t]", filled[0]):
         return ";"  # one column, with decimal commas
-    evenness = {own: _evenness(_records(lines, 0, own)) for own in _SEPARATORS}
+    text = "".join(lines)
+    evenness = {own: _evenness(records_of(0, own)) if own in text else 0 for own in _SEPARATORS}
     best = max(evenness, key=lambda own: evenness[own])
     if (
         evenness[best] < 1
-        and _is_spaced(spaced := _records(lines, 0, " "))
+        and _is_spaced(spaced := records_of(0, " "))
         and _evenness(spaced) > max(evenness[best], 0.5)
     ):
         return " "
@@ -133,9 +142,9 @@ def _records(lines: Sequence[str], first: int, separator: str) -> list[Record]:
     records, after_gap = [], False
     try:
         for cells in reader:
-            if is_filled := any(cells := [cell.strip() for cell in cells]):
+            if is_filled := any(cells := list(map(str.strip, cells))):
                 records.append(Record(first + reader.line_num, cells, after_gap))
-            if len(records) == _RECORDS_TO_JUDGE:
+            if len(records) == RECORDS_TO_JUDGE:
                 break
             after_gap = not is_filled
     except csv.Error:  # under the wrong separator a quote can swallow the file

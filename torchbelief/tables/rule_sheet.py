@@ -38,7 +38,7 @@ class Sheet:
         if not (is_path or isinstance(source, pd.DataFrame)):
             raise ValueError(f"rules must be a DataFrame or a file's path; found {source!r}")
         self._title = str(source) if is_path else "the rule table"
-        table = read_texts(source) if is_path else source
+        table = read_texts(source, _MOST_CELLS) if is_path else source
         if fold(str(table.index.name)) == "rule":
             table = table.reset_index()
         if table.size > _MOST_CELLS:

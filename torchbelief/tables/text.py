@@ -7,8 +7,6 @@ import re
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
-
 _SAMPLE_BYTES = 1 << 16
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _WESTERN = ["utf_8", "cp1252"]
@@ -52,14 +50,18 @@ def _sample(file: Any) -> bytes:
         return head
     file.seek(0)
     telling = bytearray()
-    while len(telling) < _SAMPLE_BYTES and (block := file.read(1 << 20) + file.readline(1 << 20)):
-        if not block.isascii():
-            lines = (line for line in block.splitlines(True) if not line.isascii())
+    while len(telling) < _SAMPLE_BYTES and (block := file.read(1 << 18)):
+        if not (end := file.readline(1 << 20)).isascii() or not block.isascii():
+            lines = (line for line in (block + end).splitlines(True) if not line.isascii())
             telling += b"".join(lines).rstrip(b"\r\n") + b"\n"
     return bytes(telling[: telling.find(b"\n", _SAMPLE_BYTES) + 1 or None] or head)
 
 
 def _encoding_of(sample: bytes) -> str:
+    if sample.isascii() and 0 not in sample:
+        return "utf-8"
+    import charset_normalizer
+
     is_wide = sample[:2] in (codecs.BOM_LE, codecs.BOM_BE) or 20 * sample.count(0) > len(sample)
     # The library's guess among all encodings is poor on a table's few words, so it gets few.
     likely = _WIDE if is_wide else _EASTERN if _FOREIGN_WORD.search(sample) else _WESTERN
