@@ -49,6 +49,33 @@ def test_gradients_match_finite_differences(method, backend, device):
     )
 
 
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_squared_hinges_alone_need_no_further_solve(backend, device, monkeypatch):
+    observations, targets = network(4)
+    rules = [rule for rule in Model(NETWORK.format("^2")).rules if rule.weight is not None]
+    grounded = Model(rules, backend=backend).to(device).ground(observations, targets)
+
+    def values(guess, weights):
+        result = grounded.minimum(weights, {"Guess": guess}, tolerance=1e-11)
+        monkeypatch.setattr(result.solved, "solve_again", None)
+        return result.x
+
+    guess = torch.tensor(observations["Guess"]["value"].to_numpy(), device=device)
+    given = guess.requires_grad_(), grounded.model.weights.detach().clone().requires_grad_()
+    assert torch.autograd.gradcheck(
+        values, given, eps=1e-4, atol=1e-4, nondet_tol=1e-4, fast_mode=True
+    )
+
+
+def test_gradients_in_a_flat_valley():
+    # Only the sum of the two targets is settled.
+    grounded = Model("1: A(X) + B(X) = Total(X) ^2").ground({"Total": [1]}, {"A": [1], "B": [1]})
+    total = torch.tensor([0.8], requires_grad=True)
+    x = grounded.solve({"Total": total}).x
+    assert_close(torch.autograd.grad(x.sum(), total, retain_graph=True)[0], [1], 1e-3)
+    assert 0 <= torch.autograd.grad(x[0], total)[0] <= 1.01
+
+
 def test_gradients_by_hand():
     # Wet = 3 Hint / (3 + 1), and the hard rule makes Cold equal Hint.
     model = Model("3: Hint(X) -> Wet(X) ^2  1: !Wet(X) ^2  Hint(X) -> Cold(X) .  2: !Cold(X)")

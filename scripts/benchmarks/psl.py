@@ -7,11 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+from lark import Lark
 from sklearn.model_selection import StratifiedKFold
 
 import torchbelief as tb
+from benchmarks import psl_plain as plain
 from benchmarks.measure import COMMAND, beside, process, read_uci, show
-from benchmarks.psl_models import MODELS, write_problem
+from benchmarks.psl_models import MODELS, make_problem, write_problem
+from benchmarks.timings import Timing, best_time, summary
 
 # After a small run has loaded the kernels, as in a notebook or a service.
 _IN_PROCESS = """
@@ -128,9 +132,82 @@ def psl_learning(options):
         yield row
 
 
+def _calls(n_terms, device):
+    """Each path's name and its peer's, and the two calls."""
+    rules, data, _ = make_problem("links", n_terms, squared=True, hard=False)
+    seen, asked, truth = (
+        {name: own for (name, part), own in data.items() if part == role}
+        for role in ("observations", "targets", "truth")
+    )
+    frames, model = (*seen.values(), asked["Knows"]), tb.psl.Model(rules).to(device)
+    grounded = model.ground(seen, asked, prune=True)
+    atoms, ground_rules = plain.ground(*frames)
+    problem = plain.hinges(atoms, ground_rules)
+    result, (x, objective) = grounded.solve(), plain.solve(*problem)
+    if abs(result.objective / objective - 1) > 1e-3:
+        raise RuntimeError(f"the objectives differ: {result.objective} and {objective}")
+    wanted, first = truth["Knows"].value.to_numpy(), asked["Knows"].iloc[0]
+    loss = (result.x - result.x.new_tensor(wanted)).square().sum()
+    grammar = Path(tb.psl.__file__).with_name("grammar.lark").read_text()
+    parser = Lark(grammar, start="rule", parser="lalr", lexer="basic")
+    program = rules * (n_terms // 5000 + 1)
+
+    def explain():
+        atom = ((atoms.p == first.p) & (atoms.p2 == first.p2)).argmax()
+        return plain.describe(atoms, [ids[(ids == atom).any(1)] for ids in ground_rules], x)
+
+    def evaluate():
+        both = asked["Knows"].assign(found=x).merge(truth["Knows"])
+        return ((both.found - both.value) ** 2).mean()
+
+    return {
+        ("psl.Model", "Lark's parse trees"): (
+            lambda: tb.psl.Model(program),
+            lambda: list(map(parser.parse, program)),
+        ),
+        ("psl.Model.ground", "pandas merges"): (
+            lambda: model.ground(seen, asked, prune=True),
+            lambda: plain.hinges(*plain.ground(*frames)),
+        ),
+        ("psl.Model.infer", "merges, then accelerated gradient"): (
+            lambda: model.infer(seen, asked).values,
+            lambda: plain.solve(*plain.hinges(*plain.ground(*frames))),
+        ),
+        ("psl.Grounded.solve", "accelerated gradient"): (
+            grounded.solve,
+            lambda: plain.solve(*problem),
+        ),
+        ("psl.Grounded.solve, backward", "conjugate gradients"): (
+            lambda: torch.autograd.grad(loss, model.weights, retain_graph=True),
+            lambda: plain.backward(*problem, x, 2 * (x - wanted)),
+        ),
+        ("psl.Inference.explain", "pandas"): (lambda: result.explain("Knows", *first), explain),
+        ("psl.Inference.ground_rules", "pandas"): (
+            result.ground_rules,
+            lambda: plain.describe(atoms, ground_rules, x),
+        ),
+        ("psl.Inference.evaluate", "a pandas merge"): (
+            lambda: result.evaluate(truth, "Continuous"),
+            evaluate,
+        ),
+    }
+
+
+def psl_calls(options):
+    """`links` without its hard rule, at 50,000 squared terms, beside code written for it alone."""
+    timings = []
+    for kind, size in {"usual": 50_000, "ten times": 500_000}.items():
+        calls = _calls(max(int(size * options.scale), 1000), options.device)
+        for (path, peer), (ours, theirs) in calls.items():
+            if any(word in path for word in options.only or [""]):
+                taken, peak = best_time(ours)
+                timings.append(Timing(path, peer, kind, taken, best_time(theirs)[0], peak))
+    yield from summary(timings, "psl_calls", options.every_input)
+
+
 def _c50(X, y, folds, n_rounds):
     """Needs Rscript with the package C50 on the PATH."""
-    plain = {
+    renamed = {
         f"x{index}": column
         if column.dtype.kind in "if"
         else column.map(lambda v: "c" + str(v).encode().hex(), "ignore")
@@ -139,7 +216,7 @@ def _c50(X, y, folds, n_rounds):
     labels = [f"c{code}" for code in pd.factorize(y)[0]]
     with tempfile.TemporaryDirectory() as folder:
         table, script = Path(folder, "table.csv"), Path(folder, "c50.R")
-        pd.DataFrame({"fold": folds, "y": labels, **plain}).to_csv(table, index=False)
+        pd.DataFrame({"fold": folds, "y": labels, **renamed}).to_csv(table, index=False)
         script.write_text(_C50)
         output = process("Rscript", script, table, str(n_rounds))[2]
     return np.loadtxt(output.splitlines()).mean(0)
@@ -171,4 +248,6 @@ def miner(options):
     yield dict(zip(row, ["mean", *np.reshape(scores, (-1, 4)).mean(0).round(4)], strict=True))
 
 
-BENCHMARKS = {run.__name__: run for run in (psl_inference, psl_large, psl_learning, miner)}
+BENCHMARKS = {
+    run.__name__: run for run in (psl_inference, psl_large, psl_learning, psl_calls, miner)
+}

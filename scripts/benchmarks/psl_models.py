@@ -106,10 +106,20 @@ def ratings(n_terms, rng):
 MODELS = {"collective": (collective, 1.0), "links": (links, 1.0), "ratings": (ratings, 0.6)}
 
 
-def write_problem(folder: Path, name, n_terms, squared, seed=0, options=None) -> Path:
-    """The path of the configuration."""
+def make_problem(name, n_terms, squared, seed=0, hard=True):
+    """The rules, with or without the `hard` ones; the data; and what to evaluate."""
     make, share = MODELS[name]
-    rules, data, (judged, evaluator) = make(int(n_terms * share), np.random.default_rng(seed))
+    rules, data, judged = make(int(n_terms * share), np.random.default_rng(seed))
+    for index, rule in enumerate(rules):
+        if squared and rule[0].isdigit():
+            body, brace, filters = rule.partition("{")
+            rules[index] = f"{body.strip()} ^2 {brace}{filters}".strip()
+    return [rule for rule in rules if hard or rule[0].isdigit()], data, judged
+
+
+def write_problem(folder: Path, name, n_terms, squared, seed=0, options=None, hard=True) -> Path:
+    """The path of the configuration."""
+    rules, data, (judged, evaluator) = make_problem(name, n_terms, squared, seed, hard)
     folder.mkdir(parents=True, exist_ok=True)
     predicates = {}
     for (predicate, part), frame in data.items():
@@ -118,10 +128,6 @@ def write_problem(folder: Path, name, n_terms, squared, seed=0, options=None) ->
         arity = frame.shape[1] - ("value" in frame)
         predicates.setdefault(predicate, {"arity": arity})[part] = [file]
     predicates[judged]["evaluations"] = [evaluator]
-    for index, rule in enumerate(rules):
-        if squared and rule[0].isdigit():
-            body, brace, filters = rule.partition("{")
-            rules[index] = f"{body.strip()} ^2 {brace}{filters}".strip()
     config = {
         "rules": rules,
         "predicates": predicates,

@@ -1,6 +1,7 @@
 """A classifier that joins mined rules, hand rules and relations between rows in one PSL program."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from torchbelief.estimators import cpsl_text, inputs
-from torchbelief.estimators.cpsl_hand import HandRules, Rows
+from torchbelief.estimators.cpsl_hand import HandRules, Rows, parsed
 from torchbelief.estimators.labels import weights_and_prior
 from torchbelief.estimators.rule_text import strongest
 from torchbelief.estimators.table_base import TableClassifier
@@ -103,7 +104,7 @@ class CPSLClassifier(TableClassifier):
         weights *= copies[used].sum() / weights.sum()
         settings = self._settings(weights.sum())
 
-        def voters(rows: np.ndarray) -> cpsl.Voters:
+        def mine(rows: np.ndarray) -> cpsl.Voters:
             own = values[rows], columns.nominal, labels[rows], weights[rows]
             return cpsl.Voters.mine(*own, len(classes), settings)
 
@@ -113,25 +114,9 @@ class CPSLClassifier(TableClassifier):
         if rows is not None:
             hand.check(rows)
             hand.ground(rows.take(np.arange(1)), rows, labels)  # so that a faulty rule fails early
-        if (
-            rows is not None
-            and self.learn_weights
-            and hand.model.weighted
-            and used.sum() >= _N_FOLDS
-        ):
-            # Mined rules look better on their own rows than they are, so each fold mines anew.
-            order = check_random_state(self.random_state).permutation(np.flatnonzero(used))
-            order, folds = order[np.argsort(labels[order], kind="stable")], []
-            for fold in range(_N_FOLDS):
-                held = np.sort(order[fold::_N_FOLDS])
-                rest = np.setdiff1d(order, held)
-                own, known = voters(rest), rest if hand.joins_rows else rest[:0]
-                grounded = hand.ground(rows.take(held), rows.take(known), labels[known])
-                problem = cpsl.Problem.of(grounded, own.votes(values[held]), own.shares)
-                folds.append((problem, labels[held], weights[held]))
-            learned = [float(f"{own:.4g}") for own in cpsl.learn_weights(folds).tolist()]
-            hand.model.weights.data = hand.model.weights.new_tensor(learned)
-        mined, known = voters(used), used & hand.joins_rows
+            if self.learn_weights and hand.model.weighted and used.sum() >= _N_FOLDS:
+                self._weigh(hand, rows, mine, values, labels, weights)
+        mined, known = mine(used), used & hand.joins_rows
 
         self._set_columns(columns, table)
         self.classes_, self.ranges_ = classes, ranges
@@ -139,6 +124,28 @@ class CPSLClassifier(TableClassifier):
         self.hand_rules_ = "".join(str(hand.model).splitlines(keepends=True)[:-1])
         self.known_ = None if rows is None else (tuple(rows.take(known)), labels[known])
         return self
+
+    def _weigh(
+        self,
+        hand: HandRules,
+        rows: Rows,
+        mine: Callable[[np.ndarray], cpsl.Voters],
+        values: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        """Mined rules look better on their own rows than they are, so each fold mines anew."""
+        order = check_random_state(self.random_state).permutation(np.flatnonzero(weights))
+        order, folds = order[np.argsort(labels[order], kind="stable")], []
+        for fold in range(_N_FOLDS):
+            held = np.sort(order[fold::_N_FOLDS])
+            rest = np.setdiff1d(order, held)
+            voters, known = mine(rest), rest if hand.joins_rows else rest[:0]
+            grounded = hand.ground(rows.take(held), rows.take(known), labels[known])
+            problem = cpsl.Problem.of(grounded, voters.votes(values[held]), voters.shares)
+            folds.append((problem, labels[held], weights[held]))
+        learned = [float(f"{own:.4g}") for own in cpsl.learn_weights(folds).tolist()]
+        hand.model.weights.data = hand.model.weights.new_tensor(learned)
 
     def _settings(self, n_rows: float) -> Settings:
         inputs.check_range(self.confidence, "confidence", 1e-4, 0.5)
@@ -170,7 +177,7 @@ class CPSLClassifier(TableClassifier):
 
     @property
     def n_rules_(self) -> int:
-        return len(self._voters.group) + len(read_rules(self.hand_rules_))
+        return len(self._voters.group) + len(parsed(self.hand_rules_))
 
     @property
     def rules_(self) -> pd.DataFrame:
@@ -182,8 +189,7 @@ class CPSLClassifier(TableClassifier):
 
     @per_partition
     def predict(self, X: Any) -> Any:
-        decision = self._shares(X).round(9).argmax(1)
-        return self._label(inputs.like(X, decision))
+        return self._label(inputs.like(X, _decision(self._shares(X))))
 
     @per_partition
     def predict_proba(self, X: Any) -> Any:
@@ -196,7 +202,7 @@ class CPSLClassifier(TableClassifier):
         shares = self._shares(X)
         named = {f"value_{label}": own for label, own in zip(self.classes_, shares.T, strict=True)}
         return pd.DataFrame(
-            {"prediction": self._label(shares.round(9).argmax(1)), **named},
+            {"prediction": self._label(_decision(shares)), **named},
             index=X.index if isinstance(X, pd.DataFrame) else None,
         )
 
@@ -207,11 +213,11 @@ class CPSLClassifier(TableClassifier):
         prefer one of the row's classes to another. A row with no rule is not listed.
         """
         voters, (table, values) = self._voters, self._encoded(X)
-        fired = voters.fired(values).tocoo()
-        found = pd.DataFrame({"row": fired.col, "rule": fired.row}, dtype=np.int64)
-        found["weight"] = voters.weights[fired.row]
+        row, rule = (fired := voters.fired(values)).T.tocsr().nonzero()
+        found = pd.DataFrame({"row": row, "rule": rule}, dtype=np.int64)
+        found["weight"] = voters.weights[rule]
         if self.known_ is not None and len(values):
-            problem, result = self._solve(X, table, values)
+            problem, result = self._solve(X, table, values, voters.votes_of(fired))
             by_hand = problem.preferences(result)
             found = pd.concat([found, by_hand.assign(rule=by_hand["rule"] + len(voters.group))])
         return strongest(found, top, self._describe)
@@ -232,14 +238,14 @@ class CPSLClassifier(TableClassifier):
         return table, self.columns_.encode(table)
 
     def _query(self, X: Any, table: Any, values: np.ndarray) -> tuple[HandRules, Any]:
-        hand = self._hand([self.hand_rules_], self.columns_, self.classes_, self.ranges_, X)
+        hand = self._hand(parsed(self.hand_rules_), self.columns_, self.classes_, self.ranges_, X)
         query, nothing = hand.rows(table, values), np.arange(0)
         known, labels = self.known_ or (query.take(nothing), nothing)
         return hand, (query, Rows(*known), labels)
 
-    def _solve(self, X: Any, table: Any, values: np.ndarray) -> Any:
-        voters, (hand, rows) = self._voters, self._query(X, table, values)
-        problem = cpsl.Problem.of(hand.ground(*rows), voters.votes(values), voters.shares)
+    def _solve(self, X: Any, table: Any, values: np.ndarray, votes: np.ndarray) -> Any:
+        hand, rows = self._query(X, table, values)
+        problem = cpsl.Problem.of(hand.ground(*rows), votes, self._voters.shares)
         with torch.no_grad():
             result = problem.solve(tolerance=1e-5)
         if not result.converged:
@@ -248,9 +254,10 @@ class CPSLClassifier(TableClassifier):
 
     def _shares(self, X: Any) -> np.ndarray:
         voters, (table, values) = self._voters, self._encoded(X)
+        votes = voters.votes(values)
         if self.known_ is None or not len(values):
-            return cpsl.settle(voters.votes(values), voters.shares)
-        shares = self._solve(X, table, values)[1].x.view(len(values), -1).numpy(force=True)
+            return cpsl.settle(votes, voters.shares)
+        shares = self._solve(X, table, values, votes)[1].x.view(len(values), -1).numpy(force=True)
         return shares / shares.sum(1, keepdims=True)
 
     def _describe(self, rules: np.ndarray) -> pd.DataFrame:
@@ -258,10 +265,15 @@ class CPSLClassifier(TableClassifier):
         mined = cpsl_text.describe(voters, self.columns_, self.classes_, rules[rules < n_mined])
         if not len(rules := rules[rules >= n_mined]):
             return mined
-        every = read_rules(self.hand_rules_)
+        every = parsed(self.hand_rules_)
         cells = [
             (str(own), max(len(own.items) - 1, 0), np.inf if own.weight is None else own.weight)
             for own in (every[rule - n_mined] for rule in rules)
         ]
         hand = pd.DataFrame(cells, pd.Index(rules, name="rule"), ["text", "n_conditions", "weight"])
         return pd.concat([mined.astype({"conclusion": object}), hand])
+
+
+def _decision(shares: np.ndarray) -> np.ndarray:
+    """Rounding errors do not break a tie."""
+    return shares.round(9).argmax(1)

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ import pandas as pd
 from torchbelief.psl import Grounded, Model
 from torchbelief.psl.atoms import Part
 from torchbelief.psl.cpsl import CLASS, ONE_CLASS, SHARE
-from torchbelief.psl.syntax import Atom, quote
+from torchbelief.psl.parsing import parse
+from torchbelief.psl.syntax import Atom, Rule, quote
 from torchbelief.tables.columns import Columns, Lookup, as_text, listing
 
 
@@ -25,6 +27,12 @@ class Rows(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(*(own[rows] for own in self))
+
+
+@lru_cache(16)
+def parsed(program: str) -> tuple[Rule, ...]:
+    """A fitted model keeps its hand rules as text, and needs them for each answer."""
+    return tuple(parse(program))
 
 
 def predicate_name(column: str) -> str:
@@ -44,7 +52,7 @@ class HandRules:
 
     @classmethod
     def of(cls, rules: Any, functions: Any, relations: Any, *others: Any) -> "HandRules":
-        return cls(Model([*rules, ONE_CLASS], functions), relations or {}, *others)
+        return cls(Model([*rules, *parsed(ONE_CLASS)], functions), relations or {}, *others)
 
     def __post_init__(self) -> None:
         self._class_names = np.array([as_text(own) for own in self.classes.tolist()], object)
@@ -64,9 +72,11 @@ class HandRules:
                 self.used[key] = names.index(key)
         self.joins_rows = bool(self.relations)
         for rule in self.model.rules:
-            own = [a for a in rule.atoms() if a.predicate in (CLASS.upper(), *self.used)]
-            rows = {atom.terms[0] for atom in own}
+            rows = {atom.terms[0] for atom in self._on_rows(rule)}
             self.joins_rows |= len(rows) > 1 or any(row.kind != "variable" for row in rows)
+
+    def _on_rows(self, rule: Rule) -> list[Atom]:
+        return [atom for atom in rule.atoms() if atom.predicate in (CLASS.upper(), *self.used)]
 
     def _check(self, atom: Atom) -> None:
         known: Any = self._class_names.tolist()
@@ -110,8 +120,7 @@ class HandRules:
         """For slips that would otherwise leave a rule silent."""
         about_rows = set()
         for rule in self.model.rules:
-            own = [a for a in rule.atoms() if a.predicate in (CLASS.upper(), *self.used)]
-            for atom in own:
+            for atom in (own := self._on_rows(rule)):
                 self._check(atom)
             variables = {atom.terms[0] for atom in own}
             about_rows |= {a.predicate for a in rule.atoms() if variables.intersection(a.terms)}

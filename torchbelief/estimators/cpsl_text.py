@@ -1,5 +1,6 @@
 """Mined rules in the user's words, and as a PSL program."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,25 +17,17 @@ from torchbelief.tables.phrases import write_number
 def describe(
     voters: Voters, columns: Columns, classes: np.ndarray, rules: np.ndarray
 ) -> pd.DataFrame:
-    own, phrases = voters.rules.take(rules), []
-    for index, low, high, subset in zip(own.column, own.low, own.high, own.subset, strict=True):
+    own = voters.rules.take(rules)
+    phrases = np.empty(len(own.column), object)
+    for index in np.unique(own.column):
+        places = np.flatnonzero(own.column == index)
         name, values = columns.names[index], voters.levels.values[index]
-        if (categories := columns.categories[index]) is not None:
-            words = np.array(categories, object)[values.astype(int)]
-            chosen = unpack(subset, len(words) + 1)[1:]
-            negated = chosen.sum() > max((~chosen).sum(), 1) and not chosen.all()
-            phrases.append(
-                f"{name} is {'not ' * int(negated)}{' or '.join(words[chosen != negated])}"
-            )
-            continue
-        above = f"{write_number(values[low - 2])} < " * int(low > 1)
-        if high < len(values):
-            phrases.append(f"{above}{name} <= {write_number(values[high - 1])}")
+        if (categories := columns.categories[index]) is None:
+            phrases[places] = _ranges(name, values.tolist(), own.low[places], own.high[places])
         else:
-            phrases.append(f"{name} > {write_number(values[low - 2])}")
-    premises = [
-        " AND ".join(phrases[a:b]) for a, b in zip(own.starts, own.starts[1:], strict=False)
-    ]
+            words = np.array(categories, object)[values.astype(int)]
+            phrases[places] = _choices(name, words, own.subset[places])
+    premises = [" AND ".join(phrases[a:b]) for a, b in pairwise(own.starts.tolist())]
     labels = classes[own.label]
     frame = rule_frame(
         rules, premises, np.diff(own.starts), labels, [*map(str, labels)], voters.weights[rules]
@@ -44,6 +37,30 @@ def describe(
         support=voters.support[rules],
         predicate=[f"Mined{group}" for group in voters.group[rules]],
     )
+
+
+def _ranges(name: str, values: list[float], lows: np.ndarray, highs: np.ndarray) -> list[str]:
+    pairs = list(zip(lows.tolist(), highs.tolist(), strict=True))
+    ranks = {rank for low, high in pairs for rank in (low - 1, high)}
+    text = {rank: write_number(values[rank - 1]) for rank in ranks}
+    return [
+        f"{name} > {text[low - 1]}"
+        if high >= len(values)
+        else f"{text[low - 1]} < " * (low > 1) + f"{name} <= {text[high]}"
+        for low, high in pairs
+    ]
+
+
+def _choices(name: str, words: np.ndarray, subsets: np.ndarray) -> list[str]:
+    """Many rules come from one node of a tree, so each distinct subset is written once."""
+    keys, phrases = [own.tobytes() for own in subsets], {}
+    for key, subset in dict(zip(keys, subsets, strict=True)).items():
+        chosen = unpack(subset, len(words) + 1)[1:]
+        n_chosen = np.count_nonzero(chosen)
+        negated = max(len(words) - n_chosen, 1) < n_chosen < len(words)
+        listed = " or ".join(words[chosen != negated].tolist())
+        phrases[key] = f"{name} is {'not ' * int(negated)}{listed}"
+    return [phrases[key] for key in keys]
 
 
 def program(voters: Voters, columns: Columns, classes: np.ndarray, hand_rules: str) -> str:

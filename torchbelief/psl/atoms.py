@@ -187,12 +187,15 @@ class Atoms:
 
     def describe(self, ids: np.ndarray) -> np.ndarray:
         """These atoms as text."""
-        distinct, which = np.unique(ids, return_inverse=True)
-        texts = np.empty(len(distinct), object)
+        which, distinct = pd.factorize(ids)
+        texts, places = np.empty(len(distinct), object), np.full(self.n_atoms, ABSENT, np.int32)
+        places[distinct] = np.arange(len(distinct))
         for relation in [*self.relations.values(), *self.added]:
-            rows = np.flatnonzero(np.isin(relation.ids, distinct))
-            columns = [map(quote, self.constants(own[rows], False)) for own in relation.codes]
-            texts[np.searchsorted(distinct, relation.ids[rows])] = [
+            rows = np.flatnonzero(places[relation.ids] != ABSENT)
+            cells, codes = pd.factorize(relation.codes[:, rows].ravel())
+            quoted = np.array([*map(quote, self.constants(codes, False))], object)
+            columns = quoted[cells].reshape(len(relation.codes), -1).tolist()
+            texts[places[relation.ids[rows]]] = [
                 f"{relation.name}({', '.join(own)})" for own in zip(*columns, strict=True)
             ]
         return texts[which]

@@ -76,9 +76,11 @@ class Voters(NamedTuple):
         return self.rules.fired(self.levels.codes(values, self.rules.column))
 
     def votes(self, values: np.ndarray) -> np.ndarray:
-        rules = self.rules._replace(confidence=self.weights)
         chunks = np.array_split(values, len(values) // _ROWS_PER_CHUNK + 1)
-        return np.concatenate([rules.votes(self.fired(own), len(self.shares)) for own in chunks])
+        return np.concatenate([self.votes_of(self.fired(own)) for own in chunks])
+
+    def votes_of(self, fired: Any) -> np.ndarray:
+        return self.rules._replace(confidence=self.weights).votes(fired, len(self.shares))
 
 
 def settle(votes: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -42,13 +42,30 @@ class GroundRules:
 
     def texts(self, rows: np.ndarray) -> list[str]:
         own = self.matrix[rows]
-        names, factors = self.atoms.describe(own.indices).tolist(), own.data.tolist()
-        return [
-            _write(self.rules[rule], names[start:end], factors[start:end], constant)
-            for rule, (start, end), constant in zip(
-                self.owners(rows), pairwise(own.indptr), self.constants[rows], strict=True
-            )
-        ]
+        return self._texts(rows, own, self.atoms.describe(own.indices))
+
+    def _texts(self, rows: np.ndarray, own: Any, names: np.ndarray) -> list[str]:
+        texts: list[str] = []
+        for rule, first, last in self._runs(rows):
+            starts = own.indptr[first : last + 1]
+            if rule.logical:  # its ground rules differ only in their atoms
+                places = [f"{{{place}}}" for place in range(len(rule.items))]
+                pattern = _write(rule, places, own.data[starts[0] : starts[1]].tolist(), 0)
+                columns = names[starts[0] : starts[-1]].reshape(-1, len(places)).T
+                texts += map(pattern.format, *columns.tolist())
+            else:
+                constants = self.constants[rows[first:last]].tolist()
+                texts += (
+                    _write(rule, names[start:end].tolist(), own.data[start:end].tolist(), constant)
+                    for (start, end), constant in zip(pairwise(starts), constants, strict=True)
+                )
+        return texts
+
+    def _runs(self, rows: np.ndarray) -> list[tuple[Rule, int, int]]:
+        """The stretches of `rows` that come from one rule."""
+        owners = self.owners(rows)
+        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+        return [(self.rules[owners[first]], first, last) for first, last in pairwise(edges)]
 
     def table(self, rows: np.ndarray, values: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
         own, owners = self.matrix[rows], self.owners(rows)
@@ -56,18 +73,17 @@ class GroundRules:
             [(rule.squared, rule.equality, rule.weight is None) for rule in self.rules]
         )[owners].T
         apart = distance(own @ values + self.constants[rows], equality)
-        pairs = list(
-            zip(self.atoms.describe(own.indices), values[own.indices].tolist(), strict=True)
-        )
+        names = self.atoms.describe(own.indices)
+        pairs = zip(names.tolist(), values[own.indices].tolist(), strict=True)
         return pd.DataFrame(
             {
                 "rule": owners,
                 "weight": np.where(hard, np.inf, weights[owners]),
                 "squared": squared,
-                "text": pd.array(self.texts(rows), dtype="str"),
+                "text": pd.array(self._texts(rows, own, names), dtype="str"),
                 "distance": apart,
                 "penalty": weights[owners] * apart ** (1 + squared),
-                "atoms": [dict(pairs[start:end]) for start, end in pairwise(own.indptr)],
+                "atoms": [dict(islice(pairs, n)) for n in np.diff(own.indptr).tolist()],
             }
         )
 

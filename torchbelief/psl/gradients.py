@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchbelief.psl.matrix import Matrix
 from torchbelief.psl.program import Program
+from torchbelief.psl.response import pushed
 from torchbelief.psl.solver import Solution
 
 _LEAST_NUDGE, _MOST_NUDGE = 1e-5, 1e-2
@@ -29,13 +30,19 @@ class Solved:
 
     def derivatives(self, solution: Solution, by_observed: bool) -> tuple[Tensor, Any]:
         """Of the least objective, by the weights and by the observed values."""
-        return solution.penalties, self.evidence().T @ self.multipliers(
-            solution
-        ) if by_observed else 0
+        by_values = self.evidence().T @ self.multipliers(solution) if by_observed else 0
+        return solution.penalties, by_values
 
     def nudged(self, gradient: Tensor) -> list[tuple[float, Solution]]:
         """Two solutions, each with its factor in a central difference."""
         reach = float((gradient / self.solution.stiffness).abs().max())
+        is_quadratic = self.program.is_smooth and not len(self.program.hard)
+        if (
+            is_quadratic
+            and not self.smoothing
+            and (pair := pushed(self.program, self.solution, gradient / reach))
+        ):
+            return [(0.5 * reach, pair[0]), (-0.5 * reach, pair[1])]
         nudge = min(max(math.sqrt(self.solution.error), _LEAST_NUDGE), _MOST_NUDGE)
         nudge = self.smoothing or nudge
         for _ in range(_MOST_ATTEMPTS):
@@ -67,6 +74,7 @@ class Minimum(torch.autograd.Function):
     the objective makes :math:`g \cdot x^* = \partial V / \partial \lambda`, so the gradient of
     :math:`g \cdot x^*` is a difference of those derivatives at two values of :math:`\lambda`.
     They are piecewise linear in it, so the difference is exact unless it spans a kink.
+    With squared hinges alone, one linear solve gives both.
     """
 
     @staticmethod

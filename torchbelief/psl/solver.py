@@ -36,6 +36,7 @@ class Solution:
     scale: Tensor  # times z, it gives the multipliers
     rows: Tensor  # the program's kept rows
     penalties: Tensor  # for each rule, the sum of its hinges without the weight
+    curvature: Tensor  # of each target's parabola
     stiffness: Tensor
     balance: float
     objective: float
@@ -175,6 +176,7 @@ def solve(
                 scale=weighted.scale,
                 rows=program.rows,
                 penalties=hinges,
+                curvature=weighted.curvature,
                 stiffness=weighted.stiffness,
                 balance=balance,
                 objective=check.objective,
