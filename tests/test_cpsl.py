@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import entropy
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close
@@ -15,6 +16,8 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbelief as tb
+from torchbelief.psl.mining import Levels
+from torchbelief.psl.mining.splits import Level, best_splits
 from torchbelief.psl.mining import Levels, splits, tree
 
 FRIENDS = "1: Friends(A, B) & Class(A, C) -> Class(B, C) ^2"
@@ -231,3 +234,25 @@ def test_a_gap_is_no_evidence_and_a_rare_category_is_no_error(plots):
     shares = model.predict_proba(plots[0][:2].assign(depth=[np.nan, 0]))[:, 1]
     assert shares[0] == pytest.approx(np.mean(plots[1] == "wet"))
     assert shares[1] > 0.85
+
+
+def test_a_column_splits_just_when_its_gain_pays_for_naming_the_cut():
+    random, verdicts = np.random.default_rng(0), []
+    for _ in range(80):
+        labels, weights = random.integers(3, size=60), random.uniform(0.5, 2, 60)
+        values = (random.normal(size=60) + 0.25 * labels).round(1)
+        values[:6] = np.nan
+        by_class = weights[:, None] * np.eye(3)[labels]
+        known, gains = by_class[6:].sum(0), []
+        for cut in np.unique(values[6:])[:-1]:
+            sides = (left := by_class[values <= cut].sum(0)), (known - left).clip(0)
+            if min(map(sum, sides)) >= max(2, 0.1 * known.sum() / 3):
+                bits = [own.sum() * entropy(own, base=2) for own in (known, *sides)]
+                gains.append(bits[0] - bits[1] - bits[2])
+        levels = Levels.of(values[:, None], np.array([False]))
+        rows = np.arange(60, dtype=np.uint32), labels.astype(np.uint32), weights
+        level = Level(np.array([0, 60]), *rows, by_class.sum(0)[None])
+        given = levels.codes(values[:, None]), levels.sizes, levels.nominal
+        verdicts.append(best_splits(*given, level, 2, np.array([[True]])).column[0] == 0)
+        assert verdicts[-1] == (max(gains) > np.log2(len(gains)))
+    assert 0 < sum(verdicts) < len(verdicts)

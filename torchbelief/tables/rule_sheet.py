@@ -17,8 +17,10 @@ Value = TypeVar("Value")
 
 OWN_COLUMNS = ("rule", "join", "weight", "frozen", "support")
 NOTES = ("references", "categories", "attribute weights", "sharpness", "usual")
-_SPELLINGS = {"reference": "references", "category": "categories", "attribute weight": NOTES[2]}
+_NOTE_NUMBERS = {kind: number for number, kind in enumerate(NOTES)}
+_NOTE_NUMBERS |= {"reference": 0, "category": 1, "attribute weight": 2}
 _HEADER = re.compile(r"(if|then)[\s_:](.+)", re.IGNORECASE | re.DOTALL)
+_APOSTROPHE = re.compile(r"^'(?=[=+\-@])")
 _MOST_CELLS = 50_000_000
 
 
@@ -44,26 +46,27 @@ class Sheet:
         if table.size > _MOST_CELLS:
             raise ValueError(f"{self._title} has over {_MOST_CELLS:,} cells, which is the limit")
         self.headers = [str(name).strip() for name in table.columns]
-        self._cells = [_texts(column) for _, column in table.items()]
+        self._coded = [_coded(column) for _, column in table.items()]
+        self._cells = [texts[codes] for codes, texts in self._coded]
         self.attributes: dict[int, str] = {}
         self.grades: dict[int, str] = {}
         self.own: dict[str, int] = {}
         self._sort_columns()
 
-        self._labels = (
-            self._cells[self.own["rule"]] if "rule" in self.own else np.full(len(table), "")
-        )
-        kinds = [fold(label).replace("_", " ") for label in self._labels]
-        self._kinds = np.array([_SPELLINGS.get(kind, kind) for kind in kinds], dtype=object)
-        read = [*self.attributes, *self.grades, *self.own.values()]
-        filled = np.any([self._cells[column] != "" for column in read], axis=0)
-        self.rules = np.flatnonzero(filled & ~np.isin(self._kinds, NOTES))
+        unlabelled = np.zeros(len(table), int), np.array([""], object)
+        codes, labels = self._coded[self.own["rule"]] if "rule" in self.own else unlabelled
+        kinds = [fold(label).replace("_", " ") for label in labels]
+        self._labels = labels[codes]
+        self._kinds = np.array([_NOTE_NUMBERS.get(kind, -1) for kind in kinds])[codes]
+        read = [self._coded[own] for own in (*self.attributes, *self.grades, *self.own.values())]
+        filled = np.any([(texts != "")[codes] for codes, texts in read], axis=0)
+        self.rules = np.flatnonzero(filled & (self._kinds < 0))
         if not len(self.rules):
             raise ValueError(f"{self._title} has no rules")
 
     def notes(self, kind: str) -> np.ndarray:
         """The rows of this kind."""
-        return np.flatnonzero(self._kinds == kind)
+        return np.flatnonzero(self._kinds == _NOTE_NUMBERS[kind])
 
     def texts(self, rows: np.ndarray, column: int) -> np.ndarray:
         return self._cells[column][rows]
@@ -78,14 +81,15 @@ class Sheet:
         """`parse` of each cell, called once for each distinct text."""
         if column is None:
             return [empty] * len(rows)
-        found, texts = {"": empty}, self.texts(rows, column).tolist()
-        for row, text in zip(rows, texts, strict=True):
-            if text not in found:
-                try:
-                    found[text] = parse(text)
-                except ValueError as error:
-                    raise self.error(row, column, str(error)) from None
-        return [found[text] for text in texts]
+        codes, texts = self._coded[column]
+        cells, distinct = pd.factorize(codes[rows])
+        found = np.empty(len(distinct), object)
+        for index, text in enumerate(texts[distinct]):
+            try:
+                found[index] = parse(text) if text else empty
+            except ValueError as error:
+                raise self.error(rows[(cells == index).argmax()], column, str(error)) from None
+        return found[cells].tolist()
 
     def error(self, row: int | None, column: int, problem: str) -> ValueError:
         place = "header" if row is None else f"row {row} (counted from 0)"
@@ -127,8 +131,9 @@ class Sheet:
             )
 
 
-def _texts(column: pd.Series) -> np.ndarray:
+def _coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's place among the column's texts, and these."""
     cells, values = pd.factorize(column)
     # The apostrophe is the one that keeps a spreadsheet from running a cell.
-    texts = [re.sub(r"^'(?=[=+\-@])", "", as_text(value).strip()) for value in values.tolist()]
-    return np.array([*texts, ""], dtype=object)[cells]
+    texts = [_APOSTROPHE.sub("", as_text(value).strip()) for value in values.tolist()]
+    return cells, np.array([*texts, ""], dtype=object)

@@ -24,6 +24,7 @@ from torchbelief.tables.rule_sheet import Sheet
 
 SUM_SLACK = 1e-5
 _DIGITS = 6
+_EXACT_POWER = 22  # the last of ten that a float64 holds exactly
 _YES = {"yes": True, "true": True, "1": True, "x": True, "no": False, "false": False, "0": False}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _BOOLEANS = {"true": True, "false": False}
@@ -133,9 +134,17 @@ def has_utilities(sheet: Sheet) -> bool:
     return measured or any(True for c in sheet.grades for _ in sheet.filled("references", c))
 
 
-def rounded(values: np.ndarray) -> list[float]:
+def rounded(values: np.ndarray) -> np.ndarray:
     """To the digits that float32 keeps."""
-    return [float(f"{value:.{_DIGITS}g}") for value in values.tolist()]
+    values = values.astype(np.float64)
+    with np.errstate(all="ignore"):
+        places = _DIGITS - 1 - np.floor(np.log10(abs(values)))
+    exact = (places >= 0) & (places <= _EXACT_POWER)
+    scale = 10.0 ** places[exact]
+    values[exact] = (values[exact] * scale).round() / scale
+    others = ~exact & np.isfinite(places)
+    values[others] = [float(f"{value:.{_DIGITS}g}") for value in values[others].tolist()]
+    return values
 
 
 def _within_one(beliefs: np.ndarray) -> np.ndarray:
@@ -169,9 +178,8 @@ def read_terms(sheet: Sheet, column: int) -> Terms:
                 name_of[value] = name
     if not (name_of or categories):
         # Rules that give numbers need no list of them.
-        texts = [text for text in sheet.texts(sheet.rules, column) if text]
-        if 2 * sum(map(is_number, texts)) > len(texts):
-            values = sheet.read(sheet.rules, column, read_number, math.nan)
+        if sum(sheet.read(sheet.rules, column, lambda text: 1 if is_number(text) else -1, 0)) > 0:
+            values = set(sheet.read(sheet.rules, column, read_number, math.nan))
             name_of = {value: "" for value in values if not math.isnan(value)}
     if not name_of:
         return Terms(sorted(categories))

@@ -1,6 +1,7 @@
 """The best test for each node of one level of a tree, by gain ratio."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,12 @@ from numba import uint64
 
 from torchbelief.kernels.bits import pop_bit
 from torchbelief.kernels.runtime import helper, kernel, run_in_parts
+from torchbelief.psl.mining.screening import Walk, is_hopeless, least_side, new_walk, xlogx
 
 # With more classes, categories are ordered only by the share of each of the commonest.
 _MOST_ORDERS = 4
+_NUMBERS_PER_BATCH = 1 << 21
+_LEAST_ROWS_SCREENED = 16
 
 
 class Level(NamedTuple):
@@ -37,7 +41,13 @@ class _Scratch(NamedTuple):
     keys: np.ndarray
     classes: np.ndarray
     sides: np.ndarray  # the known, left and right weights of each class, and the last two's terms
-    tests: np.ndarray  # for each column: gain, ratio, the left share, and the two ranks
+
+
+class _Tests(NamedTuple):
+    """The best of each column, at each of the nodes from `first` on."""
+
+    first: int
+    figures: np.ndarray  # (nodes, columns, 5): gain, ratio, the left share, and the two ranks
     subsets: np.ndarray
 
 
@@ -59,7 +69,9 @@ def best_splits(
         np.zeros(n_nodes),
     )
 
-    def task(first: int, last: int) -> None:
+    most_rows = min(len(level.rows), 2 * n_bins)
+
+    def judge(tests: _Tests, wanted: np.ndarray, first: int, last: int) -> None:
         scratch = _Scratch(
             np.zeros((n_bins, n_classes)),
             np.zeros(n_bins // 64 + 1, np.uint64),
@@ -67,68 +79,109 @@ def best_splits(
             np.empty(n_bins),
             np.empty(n_classes, np.int64),
             np.empty((5, n_classes)),
-            np.empty((len(codes), 5)),
-            np.empty((len(codes), n_words), np.uint64),
         )
-        first, last = np.searchsorted(level.starts[:-1], [first, last])
-        _split_nodes(
-            codes, sizes, nominal, tried, level, float(min_cases), scratch, splits, first, last
-        )
+        rest = float(min_cases), scratch, new_walk(n_bins, most_rows, n_classes), tests
+        _judge_pairs(codes, sizes, nominal, wanted, level, *rest, first, last)
 
-    run_in_parts(task, len(level.rows), 100 * len(codes), len(level.rows))
+    batch = _NUMBERS_PER_BATCH // (len(codes) * (5 + n_words)) + 1
+    for first in range(0, n_nodes, batch):
+        shape = (wanted := tried[first : first + batch].copy()).shape
+        tests = _Tests(first, np.zeros((*shape, 5)), np.empty((*shape, n_words), np.uint64))
+        # One node may hold most rows, so threads share the pairs of a row and a column.
+        n_pairs = int(level.starts[first + len(wanted)] - level.starts[first]) * len(codes)
+        for _ in range(2):
+            run_in_parts(partial(judge, tests, wanted), n_pairs, 100, n_pairs)
+            if not _choose(tests, wanted, level, float(min_cases), splits):
+                break
     return splits
 
 
 @kernel
-def _split_nodes(
+def _judge_pairs(
     codes: Any,
     sizes: Any,
     nominal: Any,
-    tried: Any,
+    wanted: Any,
     level: Level,
     min_cases: float,
     scratch: _Scratch,
-    splits: Splits,
+    walk: Walk,
+    tests: _Tests,
     first: int,
     last: int,
 ) -> None:
-    tests = scratch.tests
-    for node in range(first, last):
-        counts, n_classes, total = level.counts[node], 0, 0.0
-        for label in range(len(counts)):
-            if counts[label] > 1e-9:
-                scratch.classes[n_classes] = label
-                n_classes, total = n_classes + 1, total + counts[label]
-        if n_classes < 2 or total < 2 * min_cases:
+    for place in range(len(wanted)):
+        node = tests.first + place
+        n_rows = level.starts[node + 1] - level.starts[node]
+        start = (level.starts[node] - level.starts[tests.first]) * len(codes)
+        if start >= last or start + n_rows * len(codes) <= first:
             continue
+        counts = level.counts[node]
+        total = _weight_to_split(counts, min_cases)
+        if total == 0:
+            continue
+        n_classes = 0
+        for label in range(len(counts)):
+            scratch.classes[n_classes] = label
+            n_classes += counts[label] > 1e-9
         classes = scratch.classes[:n_classes]
         _sort_by(classes, counts)
-        gains, n_useful = 0.0, 0
-        tests[:, 0] = 0.0
-        for attempt in range(2 * len(codes)):
-            second, column = divmod(attempt, len(codes))
-            if second and not column and n_useful:
-                break
-            if tried[node, column] == second:
+        for column in range(len(codes)):
+            if not (wanted[place, column] and first <= start + column * n_rows < last):
                 continue
-            n_bins = _fill(codes[column], sizes[column], level, node, scratch)
+            own, size = codes[column], sizes[column]
+            # With few ties, a histogram is no shorter than the rows.
+            screened = _LEAST_ROWS_SCREENED <= n_rows <= 2 * size
+            if (
+                screened
+                and not nominal[column]
+                and is_hopeless(own, size, level, node, scratch.occupied, walk, min_cases)
+            ):
+                continue
+            n_bins = _fill(own, size, level, node, scratch)
             if n_bins > 1:
-                _judge(scratch, column, nominal[column], n_bins, classes, counts, total, min_cases)
-            for place in range(-1, n_bins):
-                scratch.histogram[0 if place < 0 else scratch.bins[place]] = 0.0
-            if tests[column, 0] > 1e-9:
-                gains, n_useful = gains + tests[column, 0], n_useful + 1
+                found = tests.figures[place, column], tests.subsets[place, column]
+                _judge(scratch, found, nominal[column], n_bins, classes, counts, total, min_cases)
+            for index in range(-1, n_bins):
+                scratch.histogram[0 if index < 0 else scratch.bins[index]] = 0.0
+
+
+@helper
+def _weight_to_split(counts: Any, min_cases: float) -> float:
+    """0 for a node that is pure, or too small."""
+    n_classes, total = 0, 0.0
+    for count in counts:
+        if count > 1e-9:
+            n_classes, total = n_classes + 1, total + count
+    return total if n_classes > 1 and total >= 2 * min_cases else 0.0
+
+
+@kernel
+def _choose(tests: _Tests, wanted: Any, level: Level, min_cases: float, splits: Splits) -> bool:
+    """Where no column helps, the others become `wanted`. It tells whether any did."""
+    again = False
+    for place in range(len(wanted)):
+        node, figures = tests.first + place, tests.figures[place]
+        gains, n_useful = 0.0, 0
+        for gain in figures[:, 0]:
+            if gain > 1e-9:
+                gains, n_useful = gains + gain, n_useful + 1
         # A lopsided test has a high ratio for little gain, so the gain must be average or better.
         best, best_ratio = -1, 0.0
-        for column in range(len(codes)):
-            gain, ratio = tests[column, 0], tests[column, 1]
+        for column in range(len(figures)):
+            gain, ratio = figures[column, 0], figures[column, 1]
             if gain > 1e-9 and gain >= gains / n_useful - 1e-9 and ratio > best_ratio + 1e-12:
                 best, best_ratio = column, ratio
+        is_open = not n_useful and _weight_to_split(level.counts[node], min_cases) > 0
+        for column in range(len(figures)):
+            wanted[place, column] = is_open and not wanted[place, column]
+            again |= wanted[place, column]
         if best >= 0:
-            splits.column[node], splits.left_share[node] = best, tests[best, 2]
-            splits.ranks[node, 0], splits.ranks[node, 1] = tests[best, 3], tests[best, 4]
+            splits.column[node], splits.left_share[node] = best, figures[best, 2]
+            splits.ranks[node, 0], splits.ranks[node, 1] = figures[best, 3], figures[best, 4]
             for word in range(splits.subset.shape[1]):
-                splits.subset[node, word] = scratch.subsets[best, word]
+                splits.subset[node, word] = tests.subsets[place, best, word]
+    return again
 
 
 @helper
@@ -156,7 +209,7 @@ def _fill(column: Any, size: int, level: Level, node: int, scratch: _Scratch) ->
 @helper
 def _judge(
     scratch: _Scratch,
-    column: int,
+    found: Any,
     is_nominal: bool,
     n_bins: int,
     classes: Any,
@@ -164,12 +217,12 @@ def _judge(
     total: float,
     min_cases: float,
 ) -> None:
-    histogram, bins, test = scratch.histogram, scratch.bins[:n_bins], scratch.tests[column]
+    histogram, bins, (test, subset) = scratch.histogram, scratch.bins[:n_bins], found
     known, best, n_cuts = 0.0, 0.0, 0
     for label in classes:
         scratch.sides[0, label] = max(counts[label] - histogram[0, label], 0.0)
         known += scratch.sides[0, label]
-    least = min_cases if is_nominal else max(min_cases, min(0.1 * known / len(counts), 25.0))
+    least = min_cases if is_nominal else least_side(min_cases, known, len(counts))
     for order in range(min(len(classes), _MOST_ORDERS) if is_nominal and len(classes) > 2 else 1):
         if is_nominal:
             for code in bins:
@@ -181,9 +234,9 @@ def _judge(
         gain, cut, left, n_cuts = _best_cut(histogram, bins, classes, scratch.sides, known, least)
         if gain > best:
             best, test[2], test[3], test[4] = gain, left / known, bins[cut], bins[cut + 1]
-            test[1] = _xlogx(total) - _xlogx(left) - _xlogx(known - left) - _xlogx(total - known)
+            test[1] = xlogx(total) - xlogx(left) - xlogx(known - left) - xlogx(total - known)
             if is_nominal:
-                _mark_left(scratch.subsets[column], bins, cut, 2 * left > known)
+                _mark_left(subset, bins, cut, 2 * left > known)
     if best > 0:
         # Saying which of many tests was chosen costs bits too.
         test[0] = best - (n_bins - 2.0 if is_nominal else math.log2(n_cuts))
@@ -198,9 +251,9 @@ def _best_cut(
     terms = 0.0
     for label in classes:
         sides[1, label], sides[2, label] = 0.0, sides[0, label]
-        sides[3, label], sides[4, label] = 0.0, _xlogx(sides[0, label])
+        sides[3, label], sides[4, label] = 0.0, xlogx(sides[0, label])
         terms += sides[4, label]
-    before, left = _xlogx(known) - terms, 0.0
+    before, left = xlogx(known) - terms, 0.0
     best, best_place, best_left, n_cuts = 0.0, 0, 0.0, 0
     for place in range(len(bins) - 1):
         for label in classes:
@@ -210,11 +263,11 @@ def _best_cut(
                 sides[1, label] += weight
                 sides[2, label] -= weight
                 terms -= sides[3, label] + sides[4, label]
-                sides[3, label], sides[4, label] = _xlogx(sides[1, label]), _xlogx(sides[2, label])
+                sides[3, label], sides[4, label] = xlogx(sides[1, label]), xlogx(sides[2, label])
                 terms += sides[3, label] + sides[4, label]
         if min(left, known - left) >= least - 1e-9:
             n_cuts += 1
-            gain = before - _xlogx(left) - _xlogx(known - left) + terms
+            gain = before - xlogx(left) - xlogx(known - left) + terms
             if gain > best + 1e-9:
                 best, best_place, best_left = gain, place, left
     return best, best_place, best_left, n_cuts
@@ -226,11 +279,6 @@ def _mark_left(subset: Any, bins: Any, cut: int, left_is_heavier: bool) -> None:
     subset[:] = ~uint64(0) if left_is_heavier else uint64(0)
     for code in bins[cut + 1 :] if left_is_heavier else bins[: cut + 1]:
         subset[code >> 6] ^= uint64(1) << uint64(code & 63)
-
-
-@helper
-def _xlogx(x: float) -> float:
-    return x * math.log2(x) if x > 1e-9 else 0.0
 
 
 @helper
