@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import entropy
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close
@@ -16,8 +15,6 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbelief as tb
-from torchbelief.psl.mining import Levels
-from torchbelief.psl.mining.splits import Level, best_splits
 from torchbelief.psl.mining import Levels, splits, tree
 
 FRIENDS = "1: Friends(A, B) & Class(A, C) -> Class(B, C) ^2"
@@ -251,8 +248,8 @@ def test_a_column_splits_just_when_its_gain_pays_for_naming_the_cut():
                 gains.append(bits[0] - bits[1] - bits[2])
         levels = Levels.of(values[:, None], np.array([False]))
         rows = np.arange(60, dtype=np.uint32), labels.astype(np.uint32), weights
-        level = Level(np.array([0, 60]), *rows, by_class.sum(0)[None])
+        level = splits.Level(np.array([0, 60]), *rows, by_class.sum(0)[None])
         given = levels.codes(values[:, None]), levels.sizes, levels.nominal
-        verdicts.append(best_splits(*given, level, 2, np.array([[True]])).column[0] == 0)
+        verdicts.append(splits.best_splits(*given, level, 2, np.array([[True]])).column[0] == 0)
         assert verdicts[-1] == (max(gains) > np.log2(len(gains)))
     assert 0 < sum(verdicts) < len(verdicts)

@@ -40,10 +40,10 @@ print(export_text(forest[0], max_depth=5))""",
     "report": (
         "sklearn.metrics and matplotlib",
         f"""{_LOADED}; {_LABELLED}
-from matplotlib.figure import Figure
+import matplotlib.pyplot as plt
 from sklearn.metrics import ConfusionMatrixDisplay, classification_report
 from sklearn.tree import plot_tree
-shares, figure = forest.predict_proba(X), Figure((12, 8), layout="constrained")
+shares, figure = forest.predict_proba(X), plt.figure(figsize=(12, 8), layout="constrained")
 guess, axes = forest.classes_[shares.argmax(1)], figure.subplots(2, 2).ravel()
 ConfusionMatrixDisplay.from_predictions(y, guess, ax=axes[0])
 axes[1].barh(X.columns, forest.feature_importances_)
@@ -64,7 +64,7 @@ print(SelectFromModel(forest).fit(X, y).get_feature_names_out())""",
         "cross_val_score",
         f"""{_LABELLED}
 from sklearn.model_selection import cross_val_score
-print(cross_val_score(forest, X, y, cv=3))""",
+print(cross_val_score(forest, X, y, cv=2))""",
     ),
 }
 
@@ -85,18 +85,18 @@ def _jobs(folder, kind, scale):
         (kind, known, "rules", model),
         (kind, known, "report", model, known, "--output", output),
         (kind, known, "reduce", known, "--target=y"),
-        (kind, known, "evaluate", known, "--target=y", "--folds=3"),
+        (kind, known, "evaluate", known, "--target=y", "--folds=2"),
     ]:
         peer, script = _SCRIPTS[line[0]]
         yield name, line, peer, ("-c", _START + script, table, forest, output)
-    n_terms = max(int(scale * (100_000 if kind == "usual" else 1_000_000)), 1000)
+    n_terms = max(int(scale * (50_000 if kind == "usual" else 500_000)), 1000)
     config = write_problem(folder, "links", n_terms, squared=True, hard=False)
     line = ["psl", config, "--output", folder / "values"]
     yield kind, line, "pandas and SciPy, for one model", ("-P", psl_plain.__file__, folder)
 
 
 def commands(options):
-    """Whole processes, beside scripts with pandas and a forest of 100 trees. 3 folds evaluate."""
+    """Whole processes, beside scripts with pandas and a forest of 100 trees. 2 folds evaluate."""
     timings = []
     for kind in ("usual", "ten times"):
         with tempfile.TemporaryDirectory() as folder:

@@ -69,12 +69,12 @@ def fit(
     reading: Any,
 ) -> None:
     """Fit a rule base and save it."""
-    from torchbelief.cli import problems, training
+    from torchbelief.cli import models, problems, training
 
     _check_output(output, table, *filter(None, [rules]))
-    kind, expert = training.choose_family(family, rules, task)
+    kind, expert = models.choose_family(family, rules, task)
     problem = problems.read_problem(table, target, task, choices, reading, expert)
-    training.fit(problem, training.make_model(kind, problem, settings or [], device, rules), output)
+    training.fit(problem, models.make_model(kind, problem, settings or [], device, rules), output)
 
 
 @app.command()
@@ -118,13 +118,13 @@ def evaluate(
     reading: Any,
 ) -> None:
     """Cross-validate a rule base, beside a random forest and a constant guess."""
-    from torchbelief.cli import evaluation, problems, training
+    from torchbelief.cli import evaluation, models, problems
 
     if group and time:
         raise ValueError("give --group or --time, not both")
-    kind, expert = training.choose_family(family, rules, task)
+    kind, expert = models.choose_family(family, rules, task)
     problem = problems.read_problem(table, target, task, choices, reading, expert, group or time)
-    model = training.make_model(kind, problem, settings or [], device, rules)
+    model = models.make_model(kind, problem, settings or [], device, rules)
     evaluation.evaluate(problem, model, kind, folds, by_time=time is not None)
 
 
@@ -218,11 +218,11 @@ def reduce(
     reading: Any,
 ) -> None:
     """Find the columns that decide the class as well as all of them do."""
-    from torchbelief.cli import problems, reduction, training
+    from torchbelief.cli import models, problems, reduction
 
     _check_output(output, table)
     problem = problems.read_problem(table, target, "classification", choices, reading)
-    model = training.configured(reduction.choose_reducer(kind, problem), settings or [], device)
+    model = models.configured(reduction.choose_reducer(kind, problem), settings or [], device)
     reduction.reduce(problem, model, limit if every else None, output, scheduler)
 
 

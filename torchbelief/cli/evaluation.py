@@ -16,8 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 from tqdm import tqdm
 
 from torchbelief.cli.messages import plain
+from torchbelief.cli.models import set_if_known
 from torchbelief.cli.problems import Problem
-from torchbelief.cli.training import set_if_known
 from torchbelief.estimators.inputs import finite_numbers
 from torchbelief.report.scores import confusion_matrix, per_class, scores
 from torchbelief.tables import Columns

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import torchbelief as tb
+from torchbelief.cli.models import choose_family, set_if_known
 from torchbelief.cli.problems import worded_columns
-from torchbelief.cli.training import choose_family, set_if_known
 from torchbelief.tables.formats import PARQUET_SUFFIXES, SPREADSHEET_SUFFIXES
 from torchbelief.tables.options import Reading
 

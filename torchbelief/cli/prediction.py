@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from torchbelief.cli import cluster
 from torchbelief.cli.messages import notes_on
+from torchbelief.cli.models import set_if_known
 from torchbelief.cli.output import emit_table
-from torchbelief.cli.training import set_if_known
 from torchbelief.tables.options import Reading
 from torchbelief.tables.reading import read_batches
 

@@ -8,6 +8,7 @@ from sklearn.base import is_regressor
 
 from torchbelief.cli.messages import note, notes_on
 from torchbelief.estimators.grid import GridEstimator
+from torchbelief.tables.cells import WHOLE_NUMBER
 from torchbelief.tables.columns import Columns, Lookup, listing
 from torchbelief.tables.options import Reading
 from torchbelief.tables.reading import TableFile
@@ -126,7 +127,7 @@ def _as_labels(y: pd.Series) -> pd.Series:
     """Whole numbers where that loses nothing; other numbers as text."""
     if y.dtype.kind == "f":
         y = y.astype(str).str.removesuffix(".0")
-    if pd.api.types.is_string_dtype(y) and y.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+    if pd.api.types.is_string_dtype(y) and y.str.fullmatch(WHOLE_NUMBER.pattern).all():
         return y.astype("int64")
     return y
 

@@ -47,7 +47,7 @@ _PATTERNS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
 
 
 NUMBER = re.compile("|".join(_PATTERNS.values()))
-_WHOLE_NUMBERS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,17}) )+")
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _GAPS = frozenset(GAPS_AMONG_NUMBERS)
 _MAY_START_NUMBER = "(?i)^(?:[-+\u2212.,'(0-9$€£¥]|inf|nan)"
 
@@ -59,7 +59,7 @@ def is_number(text: str) -> bool:
 def plain_type(sample: Sequence[str]) -> pa.DataType | None:
     """What a column's first cells promise: whole numbers, or numbers with a decimal point."""
     cells = list(filterfalse(_GAPS.__contains__, sample))
-    if _WHOLE_NUMBERS.fullmatch(" ".join(cells) + " "):
+    if cells and all(map(WHOLE_NUMBER.fullmatch, cells)):
         return pa.int64()
     with suppress(ValueError):
         list(map(float, cells))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbelief.tables.cells import is_number
+from torchbelief.tables.cells import WHOLE_NUMBER, is_number
 from torchbelief.tables.columns import Columns, fold
 from torchbelief.tables.phrases import (
     Terms,
@@ -26,7 +26,6 @@ SUM_SLACK = 1e-5
 _DIGITS = 6
 _EXACT_POWER = 22  # the last of ten that a float64 holds exactly
 _YES = {"yes": True, "true": True, "1": True, "x": True, "no": False, "false": False, "0": False}
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -103,7 +102,8 @@ class RuleTable:
     def _grade_names(self) -> list[str]:
         texts = [write_number(g) if isinstance(g, float) else str(g) for g in self.grades]
         names = [
-            text if _WHOLE.fullmatch(text) else write_name(text, is_number(text)) for text in texts
+            text if WHOLE_NUMBER.fullmatch(text) else write_name(text, is_number(text))
+            for text in texts
         ]
         if self.utilities is None and _read_labels(names) != self.grades:
             return [write_name(text, quoted=True) for text in texts]
@@ -130,7 +130,7 @@ def _read_attribute_weights(sheet: Sheet) -> list[float] | None:
 def has_utilities(sheet: Sheet) -> bool:
     """Whether the grades are given values, or are named by numbers that are not all whole."""
     names = list(sheet.grades.values())
-    measured = all(map(is_number, names)) and not all(map(_WHOLE.fullmatch, names))
+    measured = all(map(is_number, names)) and not all(map(WHOLE_NUMBER.fullmatch, names))
     return measured or any(True for c in sheet.grades for _ in sheet.filled("references", c))
 
 
@@ -176,16 +176,19 @@ def read_terms(sheet: Sheet, column: int) -> Terms:
                 if name and name in name_of.values():
                     raise ValueError(f"the term {name!r} is repeated")
                 name_of[value] = name
-    if not (name_of or categories):
-        # Rules that give numbers need no list of them.
-        if sum(sheet.read(sheet.rules, column, lambda text: 1 if is_number(text) else -1, 0)) > 0:
-            values = set(sheet.read(sheet.rules, column, read_number, math.nan))
-            name_of = {value: "" for value in values if not math.isnan(value)}
+    # Rules that give numbers need no list of them.
+    if not (name_of or categories) and _holds_mostly_numbers(sheet, column):
+        given = set(sheet.read(sheet.rules, column, read_number, math.nan))
+        name_of = {value: "" for value in given if not math.isnan(value)}
     if not name_of:
         return Terms(sorted(categories))
     values = sorted(name_of)
     names = [name_of[value] or write_number(value) for value in values]
     return Terms(names if any(name_of.values()) else None, values)
+
+
+def _holds_mostly_numbers(sheet: Sheet, column: int) -> bool:
+    return sum(sheet.read(sheet.rules, column, lambda text: 1 if is_number(text) else -1, 0)) > 0
 
 
 def _write_terms(terms: Terms) -> str:
@@ -231,7 +234,7 @@ def _read_utilities(sheet: Sheet) -> list[float]:
 
 def _read_labels(names: list[str]) -> list[Any]:
     """Whole numbers or booleans if all are, and none is in quotes."""
-    if all(map(_WHOLE.fullmatch, names)):
+    if all(map(WHOLE_NUMBER.fullmatch, names)):
         return list(map(int, names))
     if all(name.lower() in _BOOLEANS for name in names):
         return [_BOOLEANS[name.lower()] for name in names]
