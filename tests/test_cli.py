@@ -190,6 +190,12 @@ def test_errors_are_one_line_and_lose_nothing(run, tmp_path, command, message):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+def test_a_column_of_late_remarks_can_be_dropped(run, tmp_path):
+    rows = "".join(f"{n % 7}.5,{'ab'[n % 7 > 3]},{'seen' * (n == 400)}\n" for n in range(500))
+    (tmp_path / "t.csv").write_text(f"x,k,\n{rows}")
+    assert "on 1 columns" in run("fit t.csv --target k --drop 'Unnamed: 2' --model cpsl --output m")
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "torchbelief", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -318,3 +318,9 @@ def test_what_a_model_or_a_file_settles(read, tmp_path):
     assert read("flow,k\n1,好\n2,坏\n", "gbk").k.tolist() == ["好", "坏"]
     CLEAN.set_index("flow").to_parquet(tmp_path / "t.parquet")
     pd.testing.assert_frame_equal(tb.read_table(tmp_path / "t.parquet"), CLEAN)
+
+
+def test_parquet_has_the_same_columns_whole_and_in_batches(tmp_path):
+    CLEAN.rename_axis("k").to_parquet(path := tmp_path / "t.parquet", row_group_size=2)
+    parts = pd.concat(read_batches(path, Reading(), []), ignore_index=True)
+    pd.testing.assert_frame_equal(tb.read_table(path), parts)

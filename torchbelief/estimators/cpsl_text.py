@@ -56,7 +56,7 @@ def _choices(name: str, words: np.ndarray, subsets: np.ndarray) -> list[str]:
     keys, phrases = [own.tobytes() for own in subsets], {}
     for key, subset in dict(zip(keys, subsets, strict=True)).items():
         chosen = unpack(subset, len(words) + 1)[1:]
-        n_chosen = np.count_nonzero(chosen)
+        n_chosen = int(np.count_nonzero(chosen))
         negated = max(len(words) - n_chosen, 1) < n_chosen < len(words)
         listed = " or ".join(words[chosen != negated].tolist())
         phrases[key] = f"{name} is {'not ' * int(negated)}{listed}"

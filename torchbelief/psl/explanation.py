@@ -64,7 +64,7 @@ class GroundRules:
     def _runs(self, rows: np.ndarray) -> list[tuple[Rule, int, int]]:
         """The stretches of `rows` that come from one rule."""
         owners = self.owners(rows)
-        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
         return [(self.rules[owners[first]], first, last) for first, last in pairwise(edges)]
 
     def table(self, rows: np.ndarray, values: np.ndarray, weights: np.ndarray) -> pd.DataFrame:

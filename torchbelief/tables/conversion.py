@@ -30,7 +30,7 @@ def _names(source: Delimited) -> list[str]:
 
 def _columns(source: Delimited, block: Block, missing: Any, first_row: int) -> list[Any]:
     """Without those that have neither a name nor a cell."""
-    columns = []
+    columns: list[Any] = []
     for given, name, cells in zip(
         source.layout.names, _names(source), block.table.columns, strict=True
     ):

@@ -36,8 +36,9 @@ class Delimited:
         self._n_judged = sum(map(len, lines[self.layout.first_line :]))
 
     def head(self) -> Block:
-        """The cells of the rows that the layout was found from."""
-        return self._splitter.cells(next(self._texts(self._n_judged)), 0)
+        """The cells of some first rows. A column without a name may be filled only far down."""
+        size = self._n_judged if all(self.layout.names) else _BLOCK_CHARACTERS
+        return self._splitter.cells(next(self._texts(size)), 0)
 
     def blocks(self, types: Types) -> Iterator[Block]:
         """At least one. Its columns have the `types` if it bears them out, and else are text."""

@@ -35,10 +35,17 @@ def parquet_parts(path: Path) -> list:
 
 
 def parquet_tables(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
-    if whole:
-        yield _as_frame(_dataset(path).to_table())
-    else:
-        yield from chain.from_iterable(map(parquet_batches, parquet_parts(path)))
+    if whole and not _names_a_range((dataset := _dataset(path)).schema):
+        yield _as_frame(dataset.to_table())
+        return
+    batches = chain.from_iterable(map(parquet_batches, parquet_parts(path)))
+    yield from [pd.concat(batches, ignore_index=True)] if whole else batches
+
+
+def _names_a_range(schema: Any) -> bool:
+    """pandas stores no column for such an index, and a model must not learn what batches lack."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    return any(isinstance(own, dict) and own["name"] is not None for own in indexes)
 
 
 def _dataset(path: Path) -> Any:
