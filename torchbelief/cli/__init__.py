@@ -288,6 +288,11 @@ def _check_output(output: Path | None, *inputs: Path) -> None:
             raise ValueError(f"--output would overwrite the input file {output}")
 
 
+def _skip_last_collections() -> None:
+    if "triton" not in sys.modules:  # it would report its uncollected objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -296,7 +301,7 @@ def main() -> None:
     # and at exit, would take a third of a short command's time.
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collections)
     # As an exception, a request to stop removes a half-written file.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
