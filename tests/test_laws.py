@@ -180,7 +180,7 @@ def test_saving_changes_nothing(fitted, tmp_path, device):
 
 
 def test_each_estimator_has_a_fixture():
-    assert {type(tb.load(path)).__name__ for path in FIXTURES} == set(tb.estimators.__all__)
+    assert {type(tb.load(path)).__name__ for path in FIXTURES} == set(tb._ESTIMATORS)
 
 
 @pytest.mark.parametrize("model", BELIEF_MODELS + OTHERS, ids=name)

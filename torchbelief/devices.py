@@ -1,8 +1,9 @@
-"""Checking the device that a user names, and keeping the CPU usable after a fork."""
+"""Checking the device that a user names, and two mends to the C libraries under torch."""
 
 import ctypes
 import os
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -24,6 +25,16 @@ def as_device(device: Any) -> torch.device:
     return torch.device(
         "cuda", torch.cuda.current_device() if device.index is None else device.index
     )
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Call before a loop whose steps each make and free tensors of a few MB.
+
+    glibc hands such memory back to the system at every step, which makes a loop up to four times
+    slower. It stops once it has seen a larger block freed, of up to 32 MB. This one is never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def _release_threads() -> None:

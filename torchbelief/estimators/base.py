@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm import tqdm
 
-from torchbelief.devices import as_device
+from torchbelief.devices import as_device, keep_freed_memory
 from torchbelief.estimators.inputs import as_count, to_numpy
 from torchbelief.estimators.table_base import TableClassifier, TableEstimator
 from torchbelief.evidence import Belief, utility, utility_bounds
@@ -154,6 +153,7 @@ class BeliefEstimator(TableEstimator):
     def _batches(
         self, table: Any, device: torch.device, width: int
     ) -> Iterator[tuple[slice, Tensor]]:
+        keep_freed_memory()
         size = max(1, _CELLS_PER_BATCH[device.type] // (table.shape[1] + width))
         starts: Any = range(0, max(len(table), 1), size)
         if self.verbose:
@@ -238,6 +238,8 @@ class BeliefRegressor(RegressorMixin, BeliefEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
+        from sklearn.metrics import r2_score  # slow to load
+
         weights = to_numpy(sample_weight)
         return float(r2_score(to_numpy(y), to_numpy(self.predict(X)), sample_weight=weights))
 

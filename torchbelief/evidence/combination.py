@@ -194,12 +194,12 @@ def combine_adjacent(
 
     def by_grade(terms: Tensor, grade: Tensor, factors: Tensor) -> Tensor:
         if grade.ndim == 1 and 2 * n_grades <= len(terms):  # then a matrix product is quicker
-            return terms @ factors.new_zeros(len(grade), n_grades).scatter_(
-                1, grade[:, None], factors[:, None]
+            members = factors.new_zeros(n_grades, len(grade)).scatter_(
+                0, grade[None], factors[None]
             )
-        return terms.new_zeros(len(terms), n_grades).scatter_add(
-            1, grade.expand_as(terms), factors * terms
-        )
+            return (members @ terms.T).T
+        sums = terms.new_zeros(len(terms), n_grades)
+        return sums.scatter_add(1, grade.expand_as(terms), factors * terms)
 
     if fraction is None:
         return from_support(by_grade((weights * (least - 1)).log1p(), grade, -counts))

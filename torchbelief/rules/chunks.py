@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torchbelief.devices import keep_freed_memory
+
 # Small enough for the processor's cache; large enough to keep a GPU busy.
 _CELLS = {"cpu": 2**18, "cuda": 2**25}
 # With fewer rows than this, reading the rules takes longer than using them.
@@ -26,6 +28,7 @@ def in_chunks(
     size = rows_per_chunk(cells_per_row, inputs[0].device)
     if len(inputs[0]) <= size:
         return function(*inputs)
+    keep_freed_memory()
     chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
     if torch.is_grad_enabled():
         parts = [checkpoint(function, *chunk, use_reentrant=False) for chunk in chunks]

@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torchbelief import ranks
+from torchbelief.devices import keep_freed_memory
 
 _WARM_UP = 0.03
 _curves: ContextVar[list[list[float]] | None] = ContextVar("curves", default=None)
@@ -59,6 +60,7 @@ def descend(
     after_step : callable, optional
         Called with the share of the steps that is done.
     """
+    keep_freed_memory()
     states = [([p], [torch.zeros_like(p)], [torch.zeros_like(p)], rates[p]) for p in rates]
     count, losses = next(iter(rates)).new_zeros((), dtype=torch.float32), []
     for step in tqdm(range(n_steps), desc="learning", unit="step", disable=not verbose, delay=1):
