@@ -10,9 +10,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_close
+from test_kernels import GRID, draw, rule_base
 
+from torchbelief.kernels import tiles
 from torchbelief.rules.ebrb_definition import Definition
-from torchbelief.rules.ebrb_fused import Fused
+from torchbelief.rules.ebrb_fused import Fused, squared_distances
 
 PLAIN = {"matching": "gaussian", "learn_weights": False, "honest_ignorance": False}
 
@@ -75,6 +77,29 @@ def test_the_search_kernel_finds_the_definitions_rules(classifier, matching):
     pd.testing.assert_frame_equal(
         model.explain(rows), model.set_params(backend="torch").explain(rows), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_kernels_that_place_rows_and_measure_chosen_rules(order):
+    references = [None, GRID, [0, 1], [0.5], [0, 0.1, 1]]
+    module = rule_base(torch.tensor, 600, references)
+    rows = module.queries(torch.tensor(draw(1, 50, references)))[0]
+    rows, tiled = torch.from_numpy(rows.numpy().copy(order)), module.tiled()
+    rows[0, -1] = 1e30
+    queries = tiled.differentiable_queries(rows, ~rows.isnan())
+    for fused, exact in zip(tiled.queries(rows, ~rows.isnan()), queries, strict=True):
+        assert_close(fused, exact, 1e-7)
+    rules = torch.randint(600, (50, 9), generator=torch.Generator().manual_seed(0))
+    exact = tiles.squared_distances(tiled.tiles, queries, tiled.places(rules))
+    assert_close(squared_distances(module, rows, rules), exact, 1e-6)
+
+
+def test_the_search_breaks_ties_alike_in_any_batch(classifier):
+    X, y = table(3000, 3)
+    model = classifier(sigma=0.5, learn_weights=False, device="cpu").fit(X.round(), y)
+    rows = table(300, 3, 1)[0]
+    together = model.explain(rows, top=20).rule
+    assert together[-20:].tolist() == model.explain(rows[-1:], top=20).rule.tolist()
 
 
 @pytest.mark.parametrize("decimals", [0, 1, 6])

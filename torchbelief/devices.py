@@ -32,7 +32,7 @@ def keep_freed_memory() -> None:
     """Call before a loop whose steps each make and free tensors of a few MB.
 
     glibc hands such memory back to the system at every step, which makes a loop up to four times
-    slower. It stops once it has seen a larger block freed, of up to 32 MB. This one is never touched.
+    slower. It stops once it has seen a larger block freed, of up to 32 MB, even an unused one.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 

@@ -50,7 +50,7 @@ def _calls(fit, transform, queries):
     return {
         "fit": fit,
         "transform": partial(transform, queries),
-        "one row": partial(transform, queries[:1]),
+        "transform, one row": partial(transform, queries[:1]),
     }
 
 
@@ -71,7 +71,7 @@ def _timings(options):
                 for method, call in _calls(
                     partial(model.fit, X, y), model.transform, queries
                 ).items():
-                    path, (taken, peak) = f"{type(model).__name__}, {method}", best_time(call)
+                    path, (taken, peak) = f"{type(model).__name__}.{method}", best_time(call)
                     peer = fitter if method == "fit" else transformer
                     yield Timing(path, peer, kind, taken, theirs[method], peak)
 

@@ -7,26 +7,18 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from torchbelief.kernels.runtime import helper
+from torchbelief.kernels.runtime import helper, reducing_helper
 
 RUN = 8
 _DOUBLES, _PLACES = ir.VectorType(ir.DoubleType(), RUN), ir.VectorType(ir.IntType(32), RUN)
 
 
-@intrinsic
-def _add_in_any_order(typing: Any, total: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments, flags=("reassoc",))
-
-    return types.float64(types.float64, types.float64), lower
-
-
-@helper
+@reducing_helper
 def total_of(values: Any) -> float:
     """NaN if one is negative."""
     total, negative = 0.0, False
     for index in range(len(values)):
-        total, negative = _add_in_any_order(total, values[index]), negative | (values[index] < 0)
+        total, negative = total + values[index], negative | (values[index] < 0)
     return np.nan if negative else total
 
 

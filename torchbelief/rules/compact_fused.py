@@ -65,10 +65,12 @@ class Fused:
         """From the gradient of `shares` to those of `parameters`.
 
         `strain` (Q,) also draws conditions towards the rows that their rules answer: see
-        `Plan.gradient`.
+        the kernel's `gradient`.
         """
+        from torchbelief.kernels.compact_gradient_cpu import gradient
+
         given = rows.numpy(force=True), upstream, strain
-        found, plausibility = self._plan.gradient(self._rules, *given), self._rules[-1]
+        found, plausibility = gradient(self._plan, self._rules, *given), self._rules[-1]
         beliefs = plausibility[:, :-1] - plausibility[:, -1:]
         pull = found.plausibility[:, :-1] * beliefs
         mean = pull.sum(1, keepdims=True) / np.maximum(beliefs.sum(1, keepdims=True), 1e-30)

@@ -93,7 +93,8 @@ def sheet_as_text(path: Path, name: str | None) -> tuple[str, list[str]]:
             if (index := Lookup(names).find(name)) is None:
                 raise ValueError(f"it has no sheet {name!r}; it has {listing(names)}")
             names = [names[index]]
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.width]
+        found = (book.get_sheet_by_name(own, load_merged_cells=False) for own in names)
+        sheets = [sheet for sheet in found if sheet.width]
     except CalamineError as error:
         raise ValueError(f"it is not a spreadsheet that can be opened ({error})") from None
     if not sheets:
