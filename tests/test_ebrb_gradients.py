@@ -78,6 +78,19 @@ def test_a_wide_table_on_several_threads():
     assert_agree(module, draw(1, 300, references), lambda result: result.belief[:, 0].sum())
 
 
+def test_batched_and_partly_frozen_backward_passes():
+    rows, found = torch.tensor([[0.3], [0.6]]), []
+    for own in both(rule_base(on_cpu, 30, [GRID], honest_ignorance=False)):
+        own.backend = own.backend.replace("fused", "auto")
+        own(rows).ignorance.sum().backward()
+        own.log_attribute_weights.requires_grad_(False)
+        first = torch.autograd.grad(own(rows).belief[:, 0].sum(), own.log_sigma, create_graph=True)
+        jacobian = torch.autograd.functional.jacobian
+        found.append([*first, jacobian(lambda x, own=own: own(x).belief, rows, vectorize=True)])
+    for fused, exact in zip(*found, strict=True):
+        assert_close(fused, exact, 1e-4)
+
+
 @pytest.mark.parametrize(
     "module",
     [

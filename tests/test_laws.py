@@ -172,6 +172,38 @@ def test_changes_to_a_module_are_seen_after_it_has_answered(believer):
         assert_close(pickle.loads(pickle.dumps(module))(rows).belief, expected, 1e-6)
 
 
+STATES = {
+    "CloudBRB": [
+        ([([0, 1], [0.4, 0.4])], [[0], [1]], np.eye(2) * 0.9),
+        ([([0, 5], [4, 4])], [[1], [0]], np.eye(2) * 0.8),
+    ],
+    "BRB": [([[0], [1]], np.eye(2), [[0, 1]]), ([[1], [0]], np.eye(2), [[0, 9]])],
+    "EBRB": [([[0], [1]], [0, 1], [[0, 1]]), ([[3], [0]], [0, 1], [[0, 9]])],
+    "CompactBRB": [
+        ([{}, {}], np.eye(2), [[0, 1]]),
+        ([{0: (0, -1, 1)}, {0: (4, 2, 6)}], np.eye(2), [[0, 9]]),
+    ],
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("family", STATES)
+def test_a_loaded_state_replaces_the_whole_model(family, mode):
+    with mode():
+        module, other = (getattr(tb.rules, family)(*own) for own in STATES[family])
+        rows = torch.tensor([[0.5], [3.0]])
+        module(rows)
+        module.load_state_dict(other.state_dict())
+        assert_close(module(rows).belief, other(rows).belief, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_records_the_definition():
+    beliefs = torch.rand(4, 3, 2) / 2
+    traced = torch.jit.trace(lambda own: tb.evidence.dempster(own).belief, beliefs)
+    assert_close(traced(beliefs.flip(0)), tb.evidence.dempster(beliefs).belief.flip(0), 1e-6)
+
+
 def test_saving_changes_nothing(fitted, tmp_path, device):
     tb.save(fitted, tmp_path / "model")
     loaded, X = tb.load(tmp_path / "model", device), table(1, 200, reach=2)[0]

@@ -223,3 +223,9 @@ def test_total_conflict(tensor):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_normalising_near_total_conflict_has_a_finite_gradient():
+    given = torch.tensor([1, 1e-22, 2e-22, 0], requires_grad=True)
+    (gradient,) = torch.autograd.grad(mass.normalize(given)[1], given)
+    assert_close(gradient / 1e22, [0, 2 / 9, -1 / 9, -1 / 9], 1e-6)

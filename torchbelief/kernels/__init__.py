@@ -7,9 +7,11 @@ import torch
 
 
 def under_transform() -> bool:
-    """Whether `torch.func` or forward-mode autograd is at work. No kernel serves those."""
+    """Whether `torch.func`, forward-mode autograd or a trace is at work. No kernel serves those."""
     return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
     )
 
 

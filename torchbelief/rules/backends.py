@@ -21,7 +21,7 @@ def obstacle(rows: Tensor, dtype: torch.dtype | None, cuda: bool = False) -> str
     if dtype not in (None, torch.float32):
         return "it needs dtype float32"
     if under_transform():
-        return "it serves neither torch.func nor forward-mode derivatives"
+        return "it serves neither torch.func, forward-mode derivatives nor tracing"
     if not (rows.is_cpu or (cuda and rows.is_cuda)):
         return f"there is no kernel for device {rows.device}"
     return None
@@ -34,7 +34,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
 def twice_differentiable(
     fused: Sequence[Tensor], definition: Callable[[], Sequence[Tensor]], *inputs: Tensor
 ) -> Sequence[Tensor]:
-    """A kernel's outputs. A backward pass that builds a graph goes through `definition` instead."""
+    """A kernel's outputs. A backward pass that is batched or builds a graph takes `definition`."""
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
     return _Detour.apply(definition, len(fused), *fused, *leaves)
 
@@ -48,11 +48,14 @@ class _Detour(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> Any:
-        leaves = context.saved_tensors
-        if not torch.is_grad_enabled():
+        leaves, graph = context.saved_tensors, torch.is_grad_enabled()
+        batched = any(map(torch._C._functorch.is_legacy_batchedtensor, upstream))
+        if not (graph or batched or under_transform()):
             return None, None, *upstream, *[None] * len(leaves)
-        outputs = context.definition()
+        with torch.enable_grad():
+            pairs = zip(context.definition(), upstream, strict=True)
+        outputs, pulls = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         found = torch.autograd.grad(
-            outputs, leaves, upstream, create_graph=True, materialize_grads=True
+            outputs, leaves, pulls, retain_graph=True, create_graph=graph, materialize_grads=True
         )
         return None, None, *[None] * len(upstream), *found

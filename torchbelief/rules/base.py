@@ -23,6 +23,10 @@ class RuleBase(ExactBuffers):
         super().__init__()
         self.memo = Memo()
 
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self.memo = Memo()  # in inference mode, tensors do not count their changes
+
     @property
     def n_rules(self) -> int:
         raise NotImplementedError

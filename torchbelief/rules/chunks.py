@@ -15,7 +15,7 @@ _LEAST_ROWS = 8
 
 
 def rows_per_chunk(cells_per_row: int, device: torch.device, least: int = _LEAST_ROWS) -> int:
-    return max(least, _CELLS.get(device.type, _CELLS["cpu"]) // cells_per_row)
+    return max(least, _CELLS.get(device.type, _CELLS["cpu"]) // max(1, cells_per_row))
 
 
 def in_chunks(

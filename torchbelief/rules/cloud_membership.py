@@ -62,20 +62,34 @@ class Memberships(ExactBuffers):
         listed = sizes.new_tensor([part.shape[1] for part in parts])
         centres, widths = torch.cat(parts, 1).to(device)
         owner, first = torch.repeat_interleave(listed), listed.cumsum(0) - listed
-        crisp, ends = widths == 0, centres[torch.stack([first, first + listed - 1])[:, owner]]
         buffers = {
             "centres": centres,
             "widths": widths,
             "sizes": sizes,
             "owner": owner,
             "number": torch.arange(len(owner), device=device) - first[owner],
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value.clone())
+        self._derive()
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._derive()
+
+    def _derive(self) -> None:
+        """What each call would otherwise work out from the sets."""
+        widths, crisp = self.widths, self.widths == 0
+        first = torch.arange(len(widths), device=widths.device) - self.number
+        ends = self.centres[torch.stack([first, first + self.sizes[self.owner] - 1])]
+        derived = {
             "_units": widths.masked_fill(crisp, 1e-300),
             "_reach": torch.full_like(widths, _FARTHEST).masked_fill(crisp, OTHER_CATEGORY),
             "_rates": torch.full_like(widths, -0.5).masked_fill(crisp, NEVER / OTHER_CATEGORY**2),
             "_ends": ends.where(~crisp, ends.new_tensor([[-torch.inf], [torch.inf]])),
         }
-        for name, value in buffers.items():
-            self.register_buffer(name, value.clone(), persistent=name[0] != "_")
+        for name, value in derived.items():
+            self.register_buffer(name, value, persistent=False)
 
     def by_set(self, columns: Tensor) -> Tensor:
         """From (Q, T) to (Q, S). Whole columns are quicker to copy than cells."""

@@ -147,7 +147,7 @@ class Fused:
             exact = definition.infer(rows[redone], weights[redone])[0]
             belief[redone], ignorance[redone] = exact.belief, exact.ignorance
             second_pass = second_pass.index_put((redone,), cast(Tensor, exact.second_pass))
-        return Belief(belief, ignorance.detach(), second_pass=second_pass), output.nearest
+        return Belief(belief, ignorance, second_pass=second_pass), output.nearest
 
     def strongest_rules(self, rows: Tensor, weights: Tensor, k: int) -> Sequence[Tensor]:
         module = self._module

@@ -109,8 +109,7 @@ class BRB(RuleBase):
         self.register_buffer("disjunctive", shaped(disjunctive, ones, "disjunctive") != 0)
         self.register_buffer("support", shaped(support, ones * torch.inf, "support"))
         require(self.support >= 0, self.support, "support must not be negative")
-        index = None if self.disjunctive.any() else cell_index(self.antecedents, self.sizes)
-        self.register_buffer("rule_of_cell", index, persistent=False)
+        self._index_cells()
 
         weights = relative_weights(attribute_weights, ones.new_ones(len(grids)))
         self.log_attribute_weights = nn.Parameter(finite_log(weights).to(dtype))
@@ -287,6 +286,14 @@ class BRB(RuleBase):
 
     def extra_repr(self) -> str:
         return f"{self.n_rules} rules, {len(self.sizes)} attributes, {self.n_grades} grades"
+
+    def _index_cells(self) -> None:
+        index = None if self.disjunctive.any() else cell_index(self.antecedents, self.sizes)
+        self.register_buffer("rule_of_cell", index, persistent=False)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._index_cells()
 
     def _sizes_by_column(self) -> list[int]:
         return [self.sizes[place] for place in self.attributes.order.argsort().tolist()]

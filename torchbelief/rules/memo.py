@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 class Memo:
-    """A copy or a pickle of it starts empty."""
+    """A copy or a pickle of it starts empty. It misses a change through a buffer's `data`."""
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[list[tuple[Any, Any]], Any]] = {}

@@ -88,6 +88,6 @@ def _without_empty_set(mass: Tensor, cause: str) -> Tensor:
     total = mass[..., 1:].sum(-1)
     if not ends(total)[0] > 0:
         require(total > 0, total, f"{cause}: the mass that remains must be above 0")
-    scaled = mass / total[..., None]
-    scaled[..., 0] = 0
-    return scaled
+    scaled = mass.clone()
+    scaled[..., 0] = 0  # first, or its gradient could overflow
+    return scaled.div_(total[..., None])
