@@ -107,7 +107,9 @@ def tile_costs(
 ) -> tuple[Lanes, Lanes]:
     """The weighted squared distance from a query to each rule of a tile, and the rule's cost."""
     distance, cost = splat(0.0), load(activation.bias, tile)
-    if len(queries.distance):
+    if queries.slot.shape[1] <= PART and not len(queries.distance):  # a loop less, for most tables
+        distance = _part_distance(tiles, queries, row, tile, 0)
+    elif len(queries.distance):
         distance = load(queries.distance, row * len(tiles.grade) + tile)
     else:
         for start in range(0, queries.slot.shape[1], PART):
