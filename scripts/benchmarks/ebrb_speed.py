@@ -1,5 +1,6 @@
 """Time and memory of the extended belief rule base."""
 
+import copy
 import multiprocessing
 import subprocess
 import sys
@@ -103,9 +104,14 @@ def skipping(options: Namespace) -> Iterator[dict]:
         rows = make_table(int(10_000 * options.scale), n_attributes, n_classes, seed=1)[0]
         kind = tb.EBRBClassifier if n_classes else tb.EBRBRegressor
         model = kind(**parameters, device=options.device).fit(X, y)
-        ours, beliefs = seconds(partial(model.predict, rows)), model.predict_belief(rows).belief
-        model.set_params(skip_tolerance=0)
-        dense = seconds(partial(model.predict, rows))
+        beliefs = model.predict_belief(rows).belief
+        whole = copy.copy(model).set_params(skip_tolerance=0)
+        # In turns, since a difference of 10% is within the machine's drift.
+        turns = [
+            [seconds(partial(own.predict, rows), 1, False) for own in (model, whole)]
+            for _ in range(6)
+        ]
+        ours, dense = np.min(turns, 0)
         yield {
             "attributes": n_attributes,
             "classes": n_classes or "regression",
@@ -113,7 +119,7 @@ def skipping(options: Namespace) -> Iterator[dict]:
             "sigma": f"{model.sigma_:.2f}" + ("" if parameters else ", learned"),
             "skipping": show(ours),
             "dense": f"{show(dense)} ({dense / ours:.2f}x)",
-            "largest change": f"{np.abs(beliefs - model.predict_belief(rows).belief).max():.0e}",
+            "largest change": f"{np.abs(beliefs - whole.predict_belief(rows).belief).max():.0e}",
         }
 
 
