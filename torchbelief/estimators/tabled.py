@@ -120,7 +120,7 @@ class TabledEstimator(TrainedEstimator):
 
     def _frozen_among(self, names: list[str]) -> np.ndarray:
         given = [] if self.frozen is None else np.array(self.frozen, dtype=object, ndmin=1).tolist()
-        frozen, lookup = np.zeros(len(names), bool), Lookup(names if given else [])
+        frozen, lookup = np.zeros(len(names), bool), Lookup(names)
         for name in given:
             if (rule := lookup.find(str(name))) is None:
                 raise ValueError(f"frozen names the rule {name!r}; the rules are {listing(names)}")

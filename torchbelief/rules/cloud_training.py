@@ -80,8 +80,9 @@ def learn_by_gradient(
     The module is float32.
     """
     lesson = Loss(examples, module, torch.float32).lesson(examples)
-    rules = (Fused if lesson.rows.is_cpu else Definition)(module)
-    size = WIDTH * max(1, round(_CELLS_PER_STEP / WIDTH / Definition(module).cells_per_row))
+    definition = Definition(module)
+    rules = Fused(module) if lesson.rows.is_cpu else definition
+    size = WIDTH * max(1, round(_CELLS_PER_STEP / WIDTH / definition.cells_per_row))
     stream = batches(len(lesson.rows), size, generator, lesson.rows.device)
     logits, logs, n_rows = module.rule_logits, module.log_attribute_weights, examples.n_independent
 

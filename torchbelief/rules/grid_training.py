@@ -170,8 +170,7 @@ class Misfit:
         if not self.fused:
             parameters = [self._copies.get_parameter(name) for name, *_ in PARTS.values()]
             return slope_of(lambda: self(batch), parameters)
-        fused, attributes = grid_fused.Fused(self._copies), self._copies.attributes
-        rows = attributes.arrange(batch.rows[:, : len(attributes)])
+        fused, rows = grid_fused.Fused(self._copies), self._copies.unpack(batch.rows)[0]
         # Between steps torch's own threads are still spinning.
         shares = fused.infer(rows, inline=True)[..., :-1].mT
         value, upstream = self._loss.slope(shares, batch)
